@@ -1,0 +1,1 @@
+"""The Stepwatch server and command line. Importing this package loads nothing heavy."""

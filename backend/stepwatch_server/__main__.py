@@ -1,0 +1,3 @@
+from stepwatch_server.cli import main
+
+main(prog_name="stepwatch")

@@ -1,0 +1,1 @@
+"""What happens once a rule has spoken: incidents, silences and notifications."""

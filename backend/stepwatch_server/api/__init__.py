@@ -1,0 +1,1 @@
+"""The HTTP surface: thin routes over ingest, alerts and the store."""

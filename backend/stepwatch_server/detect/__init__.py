@@ -1,0 +1,1 @@
+"""Roles, conditions and rules. Pure: no I/O and no clock."""

@@ -1,0 +1,1 @@
+"""What a trainer sends, applied: deduplicated, stored, evaluated and announced."""

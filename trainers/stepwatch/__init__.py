@@ -1,0 +1,1 @@
+"""Stepwatch's trainer side."""

@@ -1,0 +1,13 @@
+"""Limits that the server enforces and the client stays within. docs/limits.md explains them."""
+
+RUN_ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
+MAX_BODY_BYTES = 32 * 1024 * 1024  # after decompression
+MAX_NESTING = 32
+MAX_NAME_LENGTH = 512  # metric, run and project names, tags, writer ids and launch keys
+MAX_TEXT_LENGTH = 20_000  # notes, annotations and error text
+MAX_TAGS = 100
+MAX_METRICS_PER_RUN = 50_000
+MAX_CONFIG_BYTES = 1024 * 1024
+MAX_POINTS_PER_QUERY = 1_000_000
+MAX_RANK = 1_000_000
+MAX_TIME = 2.0**37  # Unix seconds; far enough out that only milliseconds sent by mistake pass it
