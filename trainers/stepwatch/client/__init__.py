@@ -1,0 +1,1 @@
+"""What runs inside a training process: the Run, its spool and its sender."""
