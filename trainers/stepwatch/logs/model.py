@@ -1,0 +1,31 @@
+"""What reading a log yields."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwatch.wire import Row
+
+
+class LogError(Exception):
+    """A file that cannot be read. The message names the cause and, where there is one, the remedy."""
+
+    def __init__(self, message: str, source: str = "") -> None:
+        super().__init__(message)
+        self.source = source
+
+
+@dataclass(frozen=True)
+class Restart:
+    """The rows that follow belong to a new attempt: the job was started again."""
+
+
+@dataclass
+class RunLog:
+    """One run, as its log files tell it."""
+
+    source: str
+    name: str
+    config: dict[str, Any] = field(default_factory=dict)
+    rows: Iterator[Row | Restart] = field(default_factory=lambda: iter(()))
+    skipped: int = 0  # lines that could not be read; known once `rows` is exhausted
