@@ -1,0 +1,29 @@
+"""Failures that a caller can act on. The API gives each kind its own status."""
+
+
+class StepwatchError(Exception):
+    """The message is written for the user."""
+
+
+class InvalidInput(StepwatchError):
+    pass
+
+
+class NotFound(StepwatchError):
+    pass
+
+
+class Conflict(StepwatchError):
+    pass
+
+
+class TooLarge(StepwatchError):
+    pass
+
+
+class Busy(StepwatchError):
+    """The write queue is full. Nothing was stored; the same request will work later."""
+
+
+class Unavailable(StepwatchError):
+    """The database cannot be reached or written. The same request will work later."""

@@ -1,0 +1,69 @@
+"""An open database: snapshots to read from, and a queue to write through."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from sqlalchemy.exc import DBAPIError
+
+from stepwatch_server.errors import Unavailable
+from stepwatch_server.store.changes import ChangeFeed, PostgresChangeFeed
+from stepwatch_server.store.engines import database_url, reading_engine, writing_engine
+from stepwatch_server.store.migrate import migrate
+from stepwatch_server.store.transaction import Reader, Transaction
+from stepwatch_server.store.writer import OUTAGES, Writer, outage
+
+T = TypeVar("T")
+
+
+class Database:
+    """Opening one applies any pending migrations."""
+
+    def __init__(self, path_or_url: str) -> None:
+        url = database_url(path_or_url)
+        is_sqlite = url.get_backend_name() == "sqlite"
+        self.path = Path(url.database or "") if is_sqlite else None
+        self.label = str(self.path or url.set(drivername="postgresql", query={}))  # masks a password
+        self._writing = writing_engine(url)
+        self._reading = reading_engine(url)
+        try:
+            if self.path:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                # It holds webhook URLs.
+                if not self.path.exists():
+                    self.path.touch(mode=0o600)
+            migrate(self._writing)
+        except (DBAPIError, OSError) as error:
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise Unavailable(f"cannot open the database {self.label}: {cause}") from None
+        self.changes = ChangeFeed() if is_sqlite else PostgresChangeFeed(self._reading)
+        self.writer = Writer(self._writing, self.changes)
+
+    @contextmanager
+    def read(self) -> Iterator[Reader]:
+        """A snapshot. Keep it short: while it is open, SQLite cannot trim its write-ahead log."""
+        try:
+            with self._reading.connect() as connection:
+                yield Reader(connection)
+        except OUTAGES as error:
+            raise outage(error) from None
+
+    def submit(self, work: Callable[[Transaction], T], *, run_id: str = "", size: int = 0) -> Future[T]:
+        """Queue `work`; the future resolves after the commit.
+
+        `work` runs on the writing thread, and again after a deadlock, so it must not wait on anything.
+        `run_id` names the run that it locks, and `size` the bytes that it holds while queued.
+        """
+        return self.writer.submit(work, run_id, size)
+
+    def write(self, work: Callable[[Transaction], T], *, run_id: str = "") -> T:
+        """Like `submit`, but waits for the commit."""
+        return self.submit(work, run_id=run_id).result()
+
+    def close(self) -> None:
+        self.writer.close()
+        self.changes.close()
+        self._reading.dispose()
+        self._writing.dispose()

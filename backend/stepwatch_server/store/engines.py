@@ -1,0 +1,69 @@
+"""SQLAlchemy engines, set up for durability on each database."""
+
+import sqlite3
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from stepwatch_server.errors import InvalidInput
+
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "application_name": "stepwatch",
+}
+
+
+def database_url(path_or_url: str) -> URL:
+    """The URL for a SQLite file's path, a `sqlite:///` URL or a `postgresql://` URL."""
+    if "://" not in path_or_url:
+        return _sqlite_url(path_or_url)
+    try:
+        url = make_url(path_or_url)
+    except (ArgumentError, ValueError):
+        raise InvalidInput("the database URL cannot be parsed") from None
+    if url.get_backend_name() == "sqlite":
+        return _sqlite_url(url.database or "")
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
+    raise InvalidInput(f"the database must be a file's path or a postgresql:// URL, not {url.drivername}://")
+
+
+def _sqlite_url(path: str) -> URL:
+    if path in ("", ":memory:"):
+        raise InvalidInput("a SQLite database needs a file's path")
+    return URL.create("sqlite", database=str(Path(path).expanduser().resolve()))
+
+
+def writing_engine(url: URL) -> Engine:
+    if url.get_backend_name() == "postgresql":
+        return create_engine(url, pool_size=1, max_overflow=1)
+    engine = create_engine(url, pool_size=1, max_overflow=0, connect_args={"timeout": 30})
+    pragmas = ["auto_vacuum=INCREMENTAL", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"]
+    _set_up_sqlite(engine, [*pragmas, "journal_size_limit=4194304"], begin="BEGIN IMMEDIATE")
+    return engine
+
+
+def reading_engine(url: URL) -> Engine:
+    """Each transaction sees one snapshot, so a read never misses points that move from journal to chunks."""
+    if url.get_backend_name() == "postgresql":
+        return create_engine(url, isolation_level="REPEATABLE READ", pool_pre_ping=True, max_overflow=15)
+    engine = create_engine(url, pool_size=8, max_overflow=-1, connect_args={"timeout": 30})
+    _set_up_sqlite(engine, ["query_only=ON"], begin="BEGIN")
+    return engine
+
+
+def _set_up_sqlite(engine: Engine, pragmas: list[str], begin: str) -> None:
+    @event.listens_for(engine, "connect")
+    def apply_pragmas(connection: sqlite3.Connection, _: object) -> None:
+        # Left to itself, the driver opens no transaction for reads, DDL or savepoints.
+        connection.isolation_level = None
+        for pragma in pragmas:
+            connection.execute(f"PRAGMA {pragma}")
+
+    @event.listens_for(engine, "begin")
+    def open_transaction(connection: Connection) -> None:
+        connection.exec_driver_sql(begin)

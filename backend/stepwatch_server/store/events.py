@@ -1,0 +1,54 @@
+"""A run's timeline: annotations, checkpoints, requests and changes of status."""
+
+import uuid
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from sqlalchemy import select
+
+from stepwatch_server.store import runs
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.schema.runs import events
+from stepwatch_server.store.transaction import Reader, Transaction
+
+EventKind = Literal["annotation", "checkpoint", "stop_request", "checkpoint_request", "status"]
+Action = Literal["stop", "checkpoint"]
+
+REQUEST_KINDS: dict[Action, EventKind] = {"stop": "stop_request", "checkpoint": "checkpoint_request"}
+
+
+class Event(NamedTuple):
+    id: str
+    attempt_pk: int | None
+    kind: EventKind
+    step: int | None
+    time: float
+    text: str
+    author: str | None
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+def add(tx: Transaction, run: Run, event: Event) -> None:
+    """Does nothing if the run has an event with this id."""
+    tx.execute(tx.insert(events).values(run_pk=run.pk, **event._asdict()).on_conflict_do_nothing())
+    tx.announce("timeline", run.id)
+
+
+def request(tx: Transaction, run: Run, action: Action, author: str, reason: str, now: float) -> Event:
+    """Ask the run's newest attempt to stop or to save a checkpoint. `run` must be locked."""
+    attempts = runs.attempts_of(tx, run)
+    newest = attempts[-1].pk if attempts else None
+    event = Event(new_id(), newest, REQUEST_KINDS[action], run.step, now, reason, author)
+    add(tx, run, event)
+    runs.change(tx, run, generation=run.generation + 1)
+    return event
+
+
+def of_run(reader: Reader, run: Run, kinds: Collection[EventKind] = ()) -> list[Event]:
+    query = select(*(events.c[name] for name in Event._fields)).where(events.c.run_pk == run.pk)
+    if kinds:
+        query = query.where(events.c.kind.in_(kinds))
+    return [Event(*row) for row in reader.execute(query.order_by(events.c.time, events.c.pk))]

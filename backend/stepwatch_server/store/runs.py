@@ -1,0 +1,194 @@
+"""Runs, their details and their attempts."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple
+
+from sqlalchemy import ColumnElement, bindparam, delete, or_, select, update
+
+from stepwatch_server.errors import NotFound
+from stepwatch_server.store.schema.runs import attempts, run_details, runs
+from stepwatch_server.store.transaction import Reader, Transaction
+
+Status = Literal["running", "finished", "failed", "stopped", "lost"]
+Source = Literal["client", "rest", "import", "watch", "mlflow", "demo"]
+
+DEFAULT_PROJECT = "default"
+
+
+@dataclass(slots=True)
+class Run:
+    """A row of `runs`, in the table's order."""
+
+    pk: int
+    id: str
+    name: str
+    project: str
+    source: Source
+    status: Status
+    status_reason: str | None
+    archived: bool
+    created: float
+    ended: float | None
+    last_seen: float
+    sends_heartbeats: bool
+    step: int | None
+    total_steps: int | None
+    pace: bytes | None
+    point_count: int
+    series_count: int
+    last_batch: int
+    sealed_batch: int
+    journal_points: int
+    generation: int
+    replay_due: bool
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in ("running", "lost")
+
+
+@dataclass(slots=True)
+class Details:
+    host: str | None
+    tags: list[str]
+    config: dict[str, Any]
+    roles: dict[str, str]
+    environment: dict[str, Any]
+    notes: str
+
+
+class Listed(NamedTuple):
+    """A run with the details that lists show."""
+
+    run: Run
+    host: str | None
+    tags: list[str]
+    config: dict[str, Any]
+    notes: str
+
+
+class Attempt(NamedTuple):
+    pk: int
+    launch: str
+    started: float
+
+
+_BY_ID = select(runs).where(runs.c.id == bindparam("run_id"))
+_LOCK_BY_ID = _BY_ID.with_for_update(key_share=True)
+_UPDATE = update(runs).where(runs.c.pk == bindparam("run_pk"))
+_DETAILS = select(*(run_details.c[field.name] for field in fields(Details))).where(
+    run_details.c.run_pk == bindparam("run_pk")
+)
+_ATTEMPTS = (
+    select(attempts.c.pk, attempts.c.launch, attempts.c.started)
+    .where(attempts.c.run_pk == bindparam("run_pk"))
+    .order_by(attempts.c.started, attempts.c.pk)
+)
+
+
+def find(reader: Reader, run_id: str) -> Run | None:
+    row = reader.execute(_BY_ID, {"run_id": run_id}).first()
+    return Run(*row) if row else None
+
+
+def get(reader: Reader, run_id: str) -> Run:
+    return _required(find(reader, run_id), run_id)
+
+
+def try_lock(tx: Transaction, run_id: str) -> Run | None:
+    row = tx.execute(_LOCK_BY_ID, {"run_id": run_id}).first()
+    return Run(*row) if row else None
+
+
+def lock(tx: Transaction, run_id: str) -> Run:
+    """The run, held against other replicas until the commit. Whatever writes to a run starts here."""
+    return _required(try_lock(tx, run_id), run_id)
+
+
+def lock_or_create(tx: Transaction, run_id: str, now: float) -> Run:
+    if run := try_lock(tx, run_id):
+        return run
+    counters = ("point_count", "series_count", "last_batch", "sealed_batch", "journal_points", "generation")
+    new = tx.insert(runs).values(
+        id=run_id,
+        name=run_id,
+        project=DEFAULT_PROJECT,
+        source="rest",
+        status="running",
+        archived=False,
+        created=now,
+        last_seen=now,
+        sends_heartbeats=False,
+        replay_due=False,
+        **dict.fromkeys(counters, 0),
+    )
+    # Another replica may be creating it at this moment.
+    if pk := tx.execute(new.on_conflict_do_nothing().returning(runs.c.pk)).scalar():
+        blank = {"tags": [], "config": {}, "roles": {}, "environment": {}, "notes": ""}
+        tx.execute(run_details.insert(), {"run_pk": pk, **blank})
+        tx.announce("run", run_id)
+    return lock(tx, run_id)
+
+
+def _required(run: Run | None, run_id: str) -> Run:
+    if run is None:
+        raise NotFound(f"there is no run {run_id!r}")
+    return run
+
+
+def change(tx: Transaction, run: Run, **values: object) -> None:
+    """Set fields, in the database and on `run`."""
+    tx.execute(_UPDATE, {"run_pk": run.pk, **values})
+    for name, value in values.items():
+        setattr(run, name, value)
+
+
+def remove(tx: Transaction, run: Run) -> None:
+    tx.execute(delete(runs).where(runs.c.pk == run.pk))
+    tx.announce("deleted", run.id)
+
+
+def details(reader: Reader, run: Run) -> Details:
+    return Details(*reader.execute(_DETAILS, {"run_pk": run.pk}).one())
+
+
+def change_details(tx: Transaction, run: Run, **values: object) -> None:
+    tx.execute(update(run_details).where(run_details.c.run_pk == run.pk).values(values))
+
+
+def listed(
+    reader: Reader, project: str | None = None, archived: bool | None = None, ids: Collection[str] = ()
+) -> list[Listed]:
+    extra = [run_details.c[name] for name in Listed._fields[1:]]
+    query = select(runs, *extra).join(run_details)
+    if project is not None:
+        query = query.where(runs.c.project == project)
+    if archived is not None:
+        query = query.where(runs.c.archived == archived)
+    if ids:
+        query = query.where(runs.c.id.in_(ids))
+    width = len(runs.c)
+    return [Listed(Run(*row[:width]), *row[width:]) for row in reader.execute(query)]
+
+
+def running(reader: Reader) -> list[Run]:
+    return _where(reader, runs.c.status == "running")
+
+
+def with_chores(reader: Reader) -> list[Run]:
+    """Runs that have a journal to seal or rules to replay."""
+    return _where(reader, or_(runs.c.last_batch > runs.c.sealed_batch, runs.c.replay_due))
+
+
+def _where(reader: Reader, condition: ColumnElement[bool]) -> list[Run]:
+    return [Run(*row) for row in reader.execute(select(runs).where(condition))]
+
+
+def attempts_of(reader: Reader, run: Run) -> list[Attempt]:
+    """Oldest first, by start time and not by arrival: an old spool can be synced late."""
+    return [Attempt(*row) for row in reader.execute(_ATTEMPTS, {"run_pk": run.pk})]
+
+
+def add_attempt(tx: Transaction, run: Run, launch: str, started: float) -> None:
+    tx.execute(attempts.insert(), {"run_pk": run.pk, "launch": launch, "started": started})

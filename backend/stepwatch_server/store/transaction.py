@@ -1,0 +1,45 @@
+"""What the store's functions are handed, so that their callers need not know SQLAlchemy."""
+
+from collections.abc import Callable
+
+from sqlalchemy import Connection, Table
+from sqlalchemy.dialects import postgresql, sqlite
+
+from stepwatch_server.store.changes import Change, Kind
+
+
+class Reader:
+    """A consistent view of the database."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.execute = connection.execute
+
+    @property
+    def is_postgres(self) -> bool:
+        return self.connection.dialect.name == "postgresql"
+
+
+class Transaction(Reader):
+    """One unit of writing: all of it is committed, or none."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self.changes: set[Change] = set()
+        self._undo: list[Callable[[], object]] = []
+
+    def announce(self, kind: Kind, run_id: str | None = None) -> None:
+        """Tell listeners on every replica, once this is committed."""
+        self.changes.add(Change(kind, run_id))
+
+    def on_rollback(self, undo: Callable[[], object]) -> None:
+        """Drop whatever was put in memory on the strength of this transaction, if it fails."""
+        self._undo.append(undo)
+
+    def rolled_back(self) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+        """An INSERT that has the `on_conflict_*` methods."""
+        return postgresql.insert(table) if self.is_postgres else sqlite.insert(table)
