@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.postgres import Postgres
 from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -46,3 +47,35 @@ def start_server(tmp_path):
     yield start
     for private in started:
         private.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One PostgreSQL, shared by tests that use databases of their own."""
+    shared = Postgres()
+    try:
+        yield shared.start()
+    finally:
+        shared.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request, tmp_path):
+    """An empty database of each kind, for `Database(...)` or `start_server(db=...)`."""
+    if request.param == "sqlite":
+        return str(tmp_path / "stepwatch.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture(scope="session")
+def postgres_server(postgres, tmp_path_factory):
+    """Like `server`, on PostgreSQL."""
+    shared = Server(tmp_path_factory.mktemp("server"), db=postgres.new_database()).start()
+    yield shared
+    shared.stop()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def each_server(request):
+    """The shared server on each kind of database."""
+    return request.getfixturevalue("server" if request.param == "sqlite" else "postgres_server")
