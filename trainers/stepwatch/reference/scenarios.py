@@ -1,0 +1,54 @@
+"""Named settings of the reference trainers. Each fault is a setting or real arithmetic: no metric is edited.
+
+This module loads without torch, so that the base install can list the scenarios.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stepwatch.reference.harness import Settings, Tracker
+
+__all__ = ["SCENARIOS", "Scenario"]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    shows: str
+    settings: Mapping[str, Any] = field(default_factory=dict)  # where it differs from the trainer's defaults
+
+    @property
+    def trainer(self) -> str:
+        return self.name.partition("-")[0]
+
+    def config(self, **overrides: Any) -> "Settings":
+        config: Settings = import_module(f"{__package__}.{self.trainer}").Config(
+            **{**self.settings, **overrides}
+        )
+        return config
+
+    def train(self, config: "Settings", run: "Tracker | None" = None) -> Any:
+        """Train, and return the model."""
+        return import_module(f"{__package__}.{self.trainer}").train(config, run)
+
+
+# Explored tokens are pushed ever further down, since past its cap the KL penalty no longer pulls them back.
+_K3_OVERFLOW = {"exploration": 0.03, "learning_rate": 5e-3, "kl_dtype": "float16", "bounded_k3": False}
+
+SCENARIOS = {
+    scenario.name: scenario
+    for scenario in (
+        Scenario("grpo-healthy", "Reward improves; nothing critical"),
+        Scenario(
+            "grpo-k3-overflow", "An early warning, then NaN gradients and critical kl_overflow", _K3_OVERFLOW
+        ),
+        Scenario(
+            "grpo-k3-guarded",
+            "The same fault under the guard: weights stay finite",
+            {**_K3_OVERFLOW, "guard": True},
+        ),
+    )
+}
