@@ -15,6 +15,7 @@ _MODULES = {
     "runs": "runs",
     "alerts": "alerts",
     "export": "export",
+    "token": "token",
 }
 
 

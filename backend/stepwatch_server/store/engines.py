@@ -32,6 +32,12 @@ def database_url(path_or_url: str) -> URL:
     raise InvalidInput(f"the database must be a file's path or a postgresql:// URL, not {url.drivername}://")
 
 
+def sqlite_path(path_or_url: str) -> Path | None:
+    """The file that is named; None for PostgreSQL."""
+    url = database_url(path_or_url)
+    return Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+
+
 def _sqlite_url(path: str) -> URL:
     if path in ("", ":memory:"):
         raise InvalidInput("a SQLite database needs a file's path")
