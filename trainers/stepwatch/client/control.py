@@ -1,0 +1,87 @@
+"""Requests from a person or a rule to the trainer: stop, or save a checkpoint."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stepwatch.client.launch import process_group
+from stepwatch.client.notices import Notices, say
+
+
+@dataclass(frozen=True)
+class Request:
+    """`action` is "stop" or "checkpoint"; `by` is the person or rule that asked."""
+
+    action: str
+    by: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.action.capitalize()} requested by {self.by}" + (
+            f": {self.reason}" if self.reason else ""
+        )
+
+
+class Control:
+    """Written by the sender's thread and read by the trainer's, without locks."""
+
+    def __init__(self, notices: Notices) -> None:
+        self.stop: Request | None = None
+        self.stop_heeded = False  # a run that never looked, and ran to its end, has simply finished
+        self.checkpoints_asked = 0
+        self.checkpoints_done = 0
+        self._checkpoints_agreed = 0
+        self._notices = notices
+        self._seen: set[object] = set()
+        self._callbacks: list[Callable[[Request], object]] = []
+
+    def add_callback(self, callback: Callable[[Request], object]) -> None:
+        self._callbacks.append(callback)
+
+    def receive(self, requests: list[dict[str, Any]]) -> None:
+        """The server repeats its open requests in every reply; each counts once."""
+        for fields in requests:
+            if fields["id"] in self._seen:
+                continue
+            self._seen.add(fields["id"])
+            request = Request(fields["action"], fields.get("by") or "someone", fields.get("reason") or "")
+            say("".join(character if character.isprintable() else " " for character in str(request)))
+            if request.action == "stop":
+                self.stop = self.stop or request
+                self.stop_heeded |= bool(self._callbacks)
+            elif request.action == "checkpoint":
+                self.checkpoints_asked += 1
+            if self._callbacks:
+                # On a thread of their own: a callback that saves for minutes must not hold up heartbeats.
+                threading.Thread(target=self._call_back, args=(request,), daemon=True).start()
+
+    def _call_back(self, request: Request) -> None:
+        for callback in self._callbacks:
+            with self._notices.contain("an on_request callback"):
+                callback(request)
+
+    def agree_on_stop(self, stop_anywhere: int) -> bool:
+        self.stop_heeded |= bool(stop_anywhere)
+        return bool(stop_anywhere)
+
+    def agree_on_checkpoint(self, most_asked: int) -> bool:
+        """True once per request, at the same call on every rank, whichever rank heard of it first."""
+        is_new = most_asked > self._checkpoints_agreed
+        self._checkpoints_agreed = most_asked
+        self.checkpoints_done = max(self.checkpoints_done, most_asked)
+        return is_new
+
+
+def largest_over_ranks(values: Sequence[int]) -> list[int]:
+    """A collective call if this process is in a torch.distributed group."""
+    group = process_group()
+    if group is None or group.get_world_size() == 1:
+        return list(values)
+    import torch
+
+    backends = group.get_backend_config()  # such as "cpu:gloo,cuda:nccl"; the CPU's spares a GPU wait
+    device = "cpu" if "cpu:" in backends else backends.partition(":")[0]
+    tensor = torch.tensor(values, dtype=torch.int64, device=device)
+    group.all_reduce(tensor, op=group.ReduceOp.MAX)
+    return tensor.tolist()

@@ -1,0 +1,198 @@
+"""Working out which processes belong together: the ranks of one launch, and a run's worker processes."""
+
+import datetime
+import json
+import os
+import re
+import socket
+import sys
+import time
+import uuid
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stepwatch import limits
+from stepwatch.client.notices import Notices
+from stepwatch.client.text import clean_name, digest
+
+_PARENT_VARIABLE = "STEPWATCH_PARENT_RUN"
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+_LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+# How often this process has opened each run, under None for runs without an id. Ranks count alike.
+_opened: Counter[tuple[str, str | None]] = Counter()
+
+
+class Identity(NamedTuple):
+    run_id: str
+    rank: int
+    launch: str | None  # None joins the run's newest attempt
+    launch_time: float | None
+    is_guest: bool = False  # adds points only: the run's description, heartbeat and status are another's
+
+
+class _Job(NamedTuple):
+    key: str  # the same on every rank and after a restart, and different for the next job
+    restart: str = "0"
+
+
+def identify(run_id: str | None, name: str | None, notices: Notices) -> Identity:
+    """Which run and attempt a call to `init` belongs to."""
+    rank = current_rank()
+    if inherited := _inherited(run_id, name, rank):
+        return inherited
+    job = _job(notices)
+    earlier = _opened[job.key, run_id]
+    _opened[job.key, run_id] += 1
+    launch = job.key if job.restart == "0" else f"{job.key}/restart-{job.restart}"
+    if run_id is None:
+        script = Path(sys.argv[0]).name if sys.argv else ""
+        run_id = digest(f"{job.key}/{script}/{earlier}", 12)
+    elif earlier:
+        launch = f"{launch}/{earlier + 1}"
+    return Identity(run_id, rank, clean_name(launch), time.time())
+
+
+def offer_to_children(identity: Identity, name: str | None) -> None:
+    """Let processes started from here find the run."""
+    os.environ[_PARENT_VARIABLE] = json.dumps({"identity": identity, "name": name, "pid": os.getpid()})
+
+
+def withdraw_offer(identity: Identity) -> None:
+    offer = _offer()
+    if offer and offer["pid"] == os.getpid() and offer["identity"] == identity:
+        del os.environ[_PARENT_VARIABLE]
+
+
+def _offer() -> dict[str, Any] | None:
+    try:
+        offer: dict[str, Any] = json.loads(os.environ[_PARENT_VARIABLE])
+        return {"identity": Identity(*offer["identity"]), "name": offer["name"], "pid": offer["pid"]}
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
+def _inherited(run_id: str | None, name: str | None, rank: int) -> Identity | None:
+    offer = _offer()
+    if offer is None or offer["pid"] == os.getpid():
+        return None
+    parent: Identity = offer["identity"]
+    asks_for_another = run_id != parent.run_id if run_id else name not in (None, offer["name"])
+    if asks_for_another and not _is_reimporting_main():
+        return None
+    return parent._replace(rank=rank, is_guest=parent.is_guest or rank == parent.rank)
+
+
+def _is_reimporting_main() -> bool:
+    """A spawned worker runs its parent's script again, top-level `init` and all."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and getattr(multiprocessing.current_process(), "_inheriting", False)
+
+
+def process_group() -> Any:
+    """`torch.distributed` if this process has joined a group. Never imports torch."""
+    distributed = sys.modules.get("torch.distributed")
+    return (
+        distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
+    )
+
+
+def current_rank() -> int:
+    if group := process_group():
+        return int(group.get_rank())
+    return _first_number(*_RANK_VARIABLES, "LOCAL_RANK", "SLURM_PROCID")
+
+
+def local_rank() -> int:
+    return _first_number(*_LOCAL_RANK_VARIABLES)
+
+
+def _first_number(*variables: str) -> int:
+    for variable in variables:
+        value = os.environ.get(variable, "")
+        if value.isdecimal() and int(value) <= limits.MAX_RANK:
+            return int(value)
+    return 0
+
+
+def _job(notices: Notices) -> _Job:
+    env = os.environ
+    if chosen := env.get("STEPWATCH_LAUNCH"):
+        return _Job(chosen, env.get("TORCHELASTIC_RESTART_COUNT", "0"))
+    if "TORCHELASTIC_RUN_ID" in env:
+        return _Job(f"torchrun-{_torchrun_key(notices)}", env.get("TORCHELASTIC_RESTART_COUNT", "0"))
+    if _is_one_of_slurm_tasks():
+        return _Job(_slurm_key(), env.get("SLURM_RESTART_COUNT", "0"))
+    if "PMIX_NAMESPACE" in env and _first_number("OMPI_COMM_WORLD_SIZE") > 1:
+        return _Job(f"mpi-{env['PMIX_NAMESPACE']}")
+    if (group := process_group()) and group.get_world_size() > 1:
+        return _Job(f"group-{_agree_on_key(group.distributed_c10d._get_default_store())}")
+    if _first_number("WORLD_SIZE") > 1 and "MASTER_ADDR" in env:
+        return _Job(f"group-{_key_of_group_by_address(notices)}")
+    return _Job(f"process-{uuid.uuid4().hex[:16]}")
+
+
+def _is_one_of_slurm_tasks() -> bool:
+    """Programs run one after another by a batch script or a shell share a job id, but no launch."""
+    env = os.environ
+    if "SLURM_JOB_ID" not in env or "SLURM_PROCID" not in env:
+        return False
+    is_batch_script = "SLURM_TASKS_PER_NODE" in env and "SLURM_STEP_NUM_TASKS" not in env
+    return not is_batch_script and env.get("SLURM_STEP_NUM_TASKS", env.get("SLURM_NTASKS")) != "1"
+
+
+def _slurm_key() -> str:
+    parts = (os.environ.get(f"SLURM_{part}") for part in ("CLUSTER_NAME", "JOB_ID", "STEP_ID"))
+    return "-".join(["slurm", *filter(None, parts)])
+
+
+def _torchrun_key(notices: Notices) -> str:
+    """torchrun's own id is "none" or a user's constant unless torchrun made it up, so it may need more."""
+    env = os.environ
+    run_id = env["TORCHELASTIC_RUN_ID"]
+    if _UUID.fullmatch(run_id):
+        return run_id
+    if not _is_single_node() and env.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        from torch.distributed import TCPStore
+
+        patience = datetime.timedelta(seconds=10)
+        return _agree_on_key(TCPStore(env["MASTER_ADDR"], int(env["MASTER_PORT"]), timeout=patience))
+    if _is_single_node():
+        return _parent_process_key()  # not the port: it may change with a restart
+    return run_id if run_id != "none" else _key_of_group_by_address(notices)
+
+
+def _key_of_group_by_address(notices: Notices) -> str:
+    env = os.environ
+    address = f"{env.get('MASTER_ADDR')}:{env.get('MASTER_PORT')}"
+    if _is_single_node() or env.get("MASTER_ADDR") in ("localhost", "127.0.0.1", "::1"):
+        return f"{address}-{_parent_process_key()}"
+    if "SLURM_JOB_ID" in env:
+        return f"{address}-{_slurm_key()}-{env.get('SLURM_RESTART_COUNT', '0')}"
+    notices.once(
+        "launch",
+        f"this launch cannot be told from the next one at {address}. Call init() after "
+        "init_process_group(), or set STEPWATCH_LAUNCH to a new value for each launch.",
+    )
+    return address
+
+
+def _is_single_node() -> bool:
+    return "WORLD_SIZE" in os.environ and os.environ["WORLD_SIZE"] == os.environ.get("LOCAL_WORLD_SIZE")
+
+
+def _agree_on_key(store: Any) -> str:
+    """The first rank to ask sets the key. No rank waits for another, so any subset of them may call init."""
+    return str(store.compare_set("stepwatch/launch", "", uuid.uuid4().hex[:16]).decode())
+
+
+def _parent_process_key() -> str:
+    parent = os.getppid()
+    try:
+        # Containers repeat host names and process ids; the start time tells them apart.
+        started = Path(f"/proc/{parent}/stat").read_text().rpartition(")")[2].split()[19]
+    except (OSError, IndexError):
+        started = ""
+    return digest(f"{socket.gethostname()}/{parent}/{started}", 16)

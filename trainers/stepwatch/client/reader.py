@@ -1,0 +1,86 @@
+"""Reading runs, alerts and metrics back from a server."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from stepwatch.client.transport import Transport
+
+_ALERTS_PER_PAGE = 200
+_ROW_FIELDS = ("step", "time", "attempt", "rank")
+
+
+class Reader:
+    """Unlike a Run's, its methods wait for the server and raise `ServerError`."""
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        self._transport = Transport(url, token)
+
+    def runs(self, project: str | None = None, *, archived: bool = False) -> list[dict[str, Any]]:
+        """Runs, worst health first."""
+        return list(
+            self._transport.request("GET", "runs", params={"project": project, "archived": archived})["runs"]
+        )
+
+    def run(self, id: str) -> dict[str, Any]:
+        return dict(self._transport.request("GET", f"runs/{quote(id, safe='')}"))
+
+    def alerts(
+        self,
+        run: str | None = None,
+        *,
+        project: str | None = None,
+        state: str | None = None,
+        severity: str | None = None,
+        limit: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """Alerts, newest first. `state` is "firing" or "resolved"."""
+        filters = {"run": run, "project": project, "state": state, "severity": severity}
+        alerts: list[dict[str, Any]] = []
+        while limit is None or len(alerts) < limit:
+            size = _ALERTS_PER_PAGE if limit is None else min(_ALERTS_PER_PAGE, limit - len(alerts))
+            paging = {"limit": size, "before": alerts[-1]["id"] if alerts else None}
+            page = self._transport.request("GET", "alerts", params=filters | paging)["alerts"]
+            alerts += page
+            if len(page) < size:
+                break
+        return alerts
+
+    def history(
+        self,
+        run: str,
+        metrics: Iterable[str] | None = None,
+        *,
+        rank: int | None = None,
+        attempt: int | None = None,
+    ) -> list[dict[str, float]]:
+        """Rows of `step`, `time` and metrics, never downsampled: `pandas.DataFrame(reader.history(id))`.
+
+        By default the run is as charted: restarts resolved, and each metric from its lowest rank.
+        With `rank` or `attempt` it is every such point, and rows also name those two where they vary.
+        A metric with the name of one of these fields gets the prefix `metrics/`.
+        """
+        chosen = None if metrics is None else [metrics] if isinstance(metrics, str) else list(metrics)
+        if chosen == []:
+            return []
+        params = {"format": "jsonl", "times": True, "metric": chosen, "rank": rank, "attempt": attempt}
+        params["view"] = "current" if rank is None and attempt is None else None
+        rows = []
+        for line in _lines_of(self._transport.download(f"runs/{quote(run, safe='')}/export", params)):
+            exported = msgspec.json.decode(line)
+            row = {field: exported[field] for field in _ROW_FIELDS if exported.get(field) is not None}
+            for name, value in exported["metrics"].items():
+                row[f"metrics/{name}" if name in _ROW_FIELDS else name] = float(value)  # "NaN" too
+            rows.append(row)
+        return rows
+
+
+def _lines_of(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for piece in pieces:
+        *lines, rest = (rest + piece).split(b"\n")
+        yield from filter(None, lines)
+    if rest:
+        yield rest

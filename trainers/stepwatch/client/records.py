@@ -1,0 +1,122 @@
+"""The spool's file format. It is a stored format: every later version must read version 1.
+
+A segment is a signature line, an ORIGIN record, and then records in the order in which they happened.
+A batch is spooled in pieces, so that points reach the disk sooner than they are worth a request.
+The pieces of a batch share a sequence number, and a batch never spans segments.
+"""
+
+import enum
+import struct
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+SIGNATURE = b"stepwatch spool 1\n"
+SUFFIX = ".spool"
+
+_MARKER = b"\xf5SW\x1e"  # lets a reader find the next record after damage
+_FRONT = struct.Struct("<4sI")  # marker, CRC-32 of the fields and the payload
+_FIELDS = struct.Struct("<BQQI")  # kind, seq, delivered, payload length
+_HEADER_BYTES = _FRONT.size + _FIELDS.size
+
+
+class Kind(enum.IntEnum):
+    ORIGIN = 1  # JSON of Origin
+    PIECE = 2  # msgpack of a list of wire.Frame; its batch may still grow
+    LAST_PIECE = 3  # the same, or empty; its batch is now frozen
+    UPDATE = 4  # JSON body for PUT runs/{id}
+    EVENT = 5  # JSON body for POST runs/{id}/events
+    END = 6  # the writer has finished
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """Who wrote a spool, and for which run. It never holds the token."""
+
+    run: str
+    url: str
+    writer: str
+    host: str
+    rank: int = 0
+    launch: str | None = None
+    launch_time: float | None = None
+
+    def attempt_fields(self) -> dict[str, object]:
+        """What tells the server which attempt a request belongs to."""
+        return {} if self.launch is None else {"launch": self.launch, "launch_time": self.launch_time}
+
+
+class Record(NamedTuple):
+    kind: int
+    seq: int
+    delivered: int  # the server had acknowledged everything up to this seq when the record was written
+    payload: bytes
+
+    @property
+    def size(self) -> int:
+        return _HEADER_BYTES + len(self.payload)
+
+    def encode(self) -> bytes:
+        checked = _FIELDS.pack(self.kind, self.seq, self.delivered, len(self.payload)) + self.payload
+        return _FRONT.pack(_MARKER, zlib.crc32(checked)) + checked
+
+
+class Entry(NamedTuple):
+    """What one request carries: an update, an event, or the pieces of a batch."""
+
+    kind: int  # PIECE if the batch is not marked as frozen
+    seq: int
+    payloads: list[bytes]
+
+
+class Scan(NamedTuple):
+    records: list[Record]
+    damaged_bytes: int  # between good records; a torn tail is not damage
+
+
+def segment_start(origin: Origin) -> bytes:
+    return SIGNATURE + Record(Kind.ORIGIN, 0, 0, msgspec.json.encode(origin)).encode()
+
+
+def scan(data: bytes, offset: int = 0) -> Scan:
+    """Every whole record from `offset` on, stepping over any that fails its checksum."""
+    records = []
+    damaged = 0
+    good_until = offset
+    while 0 <= offset <= len(data) - _HEADER_BYTES:
+        marker, checksum = _FRONT.unpack_from(data, offset)
+        kind, seq, delivered, length = _FIELDS.unpack_from(data, offset + _FRONT.size)
+        end = offset + _HEADER_BYTES + length
+        if (
+            marker == _MARKER
+            and end <= len(data)
+            and zlib.crc32(data[offset + _FRONT.size : end]) == checksum
+        ):
+            records.append(Record(kind, seq, delivered, data[offset + _HEADER_BYTES : end]))
+            damaged += offset - good_until
+            offset = good_until = end
+        else:
+            offset = data.find(_MARKER, offset + 1)
+    return Scan(records, damaged)
+
+
+def entries_of(records: Iterable[Record]) -> Iterator[Entry]:
+    """Group records into what is sent together."""
+    pieces: list[bytes] = []
+    batch_seq = 0
+    for kind, seq, _, payload in records:
+        if pieces and seq != batch_seq:
+            yield Entry(Kind.LAST_PIECE, batch_seq, pieces)
+            pieces = []
+        if kind in (Kind.UPDATE, Kind.EVENT):
+            yield Entry(kind, seq, [payload])
+        elif kind in (Kind.PIECE, Kind.LAST_PIECE):
+            batch_seq = seq
+            if payload:
+                pieces.append(payload)
+            if pieces and kind == Kind.LAST_PIECE:
+                yield Entry(kind, seq, pieces)
+                pieces = []
+    if pieces:
+        yield Entry(Kind.PIECE, batch_seq, pieces)

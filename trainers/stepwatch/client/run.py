@@ -1,0 +1,237 @@
+"""The object that a trainer holds. No method waits on the network or the disk, or raises, except as noted."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Literal
+
+from stepwatch.client import exits, launch
+from stepwatch.client.control import Control, Request, largest_over_ranks
+from stepwatch.client.courier import new_writer_id
+from stepwatch.client.exits import Ending
+from stepwatch.client.gpu import GpuSampler
+from stepwatch.client.masking import Masker
+from stepwatch.client.metadata import ConfigCleaner
+from stepwatch.client.notices import Notices
+from stepwatch.client.recorder import Recorder
+from stepwatch.client.records import Origin
+from stepwatch.client.sender import Sender
+from stepwatch.client.spool import Spool
+from stepwatch.client.text import clean_text
+from stepwatch.client.transport import Transport
+from stepwatch.client.values import Packer, step_of
+
+_FINISH_SECONDS = 60.0
+_REQUEST_SECONDS = 30.0
+_FINAL_STATUSES = ("finished", "failed", "stopped")
+
+
+@dataclass(frozen=True)
+class Settings:
+    url: str
+    token: str | None
+    spool_root: Path
+    spool_limit: int
+    gpu_metrics: bool
+
+
+class Run:
+    """A training run, as returned by `stepwatch.init`. Use it as a context manager, or call `finish`."""
+
+    def __init__(self, identity: launch.Identity, settings: Settings, notices: Notices) -> None:
+        self.id = identity.run_id
+        self.rank = identity.rank
+        self.url = Transport(settings.url).run_url(self.id)
+        self._identity = identity
+        self._settings = settings
+        self._notices = notices
+        self._masker = Masker(settings.token)
+        self._configs = ConfigCleaner(self._masker, notices)
+        self._packer = Packer(notices)
+        self._control = Control(notices)
+        self._step = -1
+        self._expected_ending: Ending | None = None
+        self._finished = False
+        self._recorder: Recorder | None = None  # started on first use, as again in a forked child
+        self._closing: Recorder | None = None
+
+    def __repr__(self) -> str:
+        return f"<stepwatch.Run {self.url}>"
+
+    def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Record numbers, NumPy or torch scalars, or dicts of them. `step` defaults to the last plus 1."""
+        try:
+            if step is None:
+                step = self._step + 1
+            elif type(step) is not int or not -0x8000_0000_0000_0000 <= step <= 0x7FFF_FFFF_FFFF_FFFF:
+                step = self._checked_step(step)
+            if recorder := self._recorder or self._start():
+                names, values = self._packer.pack(metrics)
+                self._step = step
+                if names:
+                    recorder.add_row(names, step, values)
+        except Exception as error:
+            if isinstance(metrics, Mapping):
+                self._notices.failed("log()", error)
+            else:
+                self._notices.once("log", f"log() takes a dict of metrics, not a {type(metrics).__name__}")
+
+    def annotate(self, text: str, step: int | None = None) -> None:
+        """Mark the charts, by default at the last step logged."""
+        with self._notices.contain("annotate()"):
+            self._add_event("annotation", str(text), step)
+
+    def checkpoint(self, path: str | os.PathLike[str], step: int | None = None) -> None:
+        """Say that a checkpoint was saved, so that an alert can name the last good one."""
+        self._control.checkpoints_done = max(self._control.checkpoints_done, self._control.checkpoints_asked)
+        with self._notices.contain("checkpoint()"):
+            self._add_event("checkpoint", os.fsdecode(path), step)
+
+    def update_config(self, config: object) -> None:
+        """Add or replace top-level keys of the config. Rules use the new values from here on."""
+        with self._notices.contain("recording the config"):
+            self._update(config=self._configs.clean(config))
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether a person or a rule has asked for a stop. Ranks may learn of it at different steps."""
+        return self._control.agree_on_stop(self._control.stop is not None)
+
+    @property
+    def should_checkpoint(self) -> bool:
+        """Whether a checkpoint was asked for. True until `checkpoint` is called."""
+        return self._control.checkpoints_asked > self._control.checkpoints_done
+
+    def on_request(self, callback: Callable[[Request], object]) -> None:
+        """Call `callback(request)`, on a background thread, for each request to stop or to checkpoint."""
+        self._control.add_callback(callback)
+
+    def stop_together(self) -> bool:
+        """`should_stop`, with the same answer on every rank. A collective: every rank must call it."""
+        return self._control.agree_on_stop(*largest_over_ranks([int(self._control.stop is not None)]))
+
+    def checkpoint_together(self) -> bool:
+        """True once per checkpoint request, at the same call on every rank. A collective too."""
+        return self._control.agree_on_checkpoint(*largest_over_ranks([self._control.checkpoints_asked]))
+
+    def finish(
+        self,
+        status: Literal["finished", "failed", "stopped"] | None = None,
+        reason: str | None = None,
+        *,
+        timeout: float = _FINISH_SECONDS,
+    ) -> None:
+        """End the run and send what is left, waiting only while the server answers, and `timeout` at most."""
+        if status is not None and status not in _FINAL_STATUSES:
+            self._notices.once("status", f"a run's status is one of {_FINAL_STATUSES}, not {status!r}")
+            status = None
+        if status is None and not self._finished and (error := sys.exc_info()[1]) is not None:
+            exits.if_uncaught(error, self._correct_ending)
+        ending = Ending(status or self._ending().status, reason) if status or reason else None
+        self._begin_finish(ending, timeout)
+        self._await_finish()
+
+    def __enter__(self) -> "Run":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._begin_finish(exits.ending_of(error))
+        self._await_finish()
+
+    def _start(self) -> Recorder | None:
+        if self._finished:
+            self._notices.once("finished", f"run {self.id} has finished; what is logged to it now is ignored")
+            return None
+        self._recorder = self._new_recorder(is_host=not self._identity.is_guest)
+        exits.watch(self)
+        return self._recorder
+
+    def _new_recorder(self, *, is_host: bool) -> Recorder:
+        settings, notices = self._settings, self._notices
+        run_id, rank, launch_key, launch_time, _ = self._identity
+        origin = Origin(
+            run_id, settings.url, new_writer_id(), socket.gethostname(), rank, launch_key, launch_time
+        )
+        spool = Spool(settings.spool_root, origin, notices, settings.spool_limit)
+        transport = Transport(settings.url, settings.token, timeout=_REQUEST_SECONDS)
+        sender = Sender(spool, transport, notices, self._control.receive, heartbeats=is_host)
+        sampler = GpuSampler(launch.local_rank()) if is_host and settings.gpu_metrics else None
+        return Recorder(spool, sender, notices, sampler)
+
+    def _update(self, **fields: object) -> None:
+        if recorder := self._recorder or self._start():
+            recorder.add_update(fields)
+
+    def _add_event(self, kind: str, text: str, step: int | None) -> None:
+        step = max(self._step, 0) if step is None else self._checked_step(step)
+        if recorder := self._recorder or self._start():
+            recorder.add_event(kind, step, clean_text(self._masker.text(text)))
+
+    def _checked_step(self, step: object) -> int:
+        try:
+            return step_of(step)
+        except (TypeError, ValueError) as error:
+            self._notices.once("step", f"a step must be an integer ({error}); using the last step plus 1")
+            return self._step + 1
+
+    def _ending(self) -> Ending:
+        if self._expected_ending is not None:
+            return self._expected_ending
+        if self._control.stop_heeded:
+            return Ending("stopped", self._control.stop and str(self._control.stop))
+        return Ending("finished")
+
+    def _record_ending(self, recorder: Recorder, ending: Ending) -> None:
+        if not self._identity.is_guest:
+            reason = (
+                {"status_reason": clean_text(self._masker.text(str(ending.reason)))} if ending.reason else {}
+            )
+            recorder.add_update({"status": ending.status, **reason})
+
+    # The rest serves exits.py.
+
+    def _begin_finish(self, ending: Ending | None, timeout: float = _FINISH_SECONDS) -> None:
+        if self._finished:
+            return
+        self._finished = True
+        self._closing, self._recorder = self._recorder, None
+        if self._closing is not None:
+            with self._notices.contain("finish()"):
+                launch.withdraw_offer(self._identity)
+                self._record_ending(self._closing, ending or self._ending())
+            self._closing.close(timeout)
+
+    def _await_finish(self) -> None:
+        if self._closing is not None:
+            self._closing.wait_closed()
+        self._closing = None
+        exits.forget(self)
+
+    def _expect_ending(self, ending: Ending) -> None:
+        """The process is on its way out, and may not get to say so itself."""
+        self._expected_ending = ending
+        if self._recorder is not None:
+            if ending.status == "failed":  # other threads may keep a crashed process from exiting
+                self._record_ending(self._recorder, ending)
+            self._recorder.flush(timeout=1.0)
+
+    def _correct_ending(self, ending: Ending) -> None:
+        with self._notices.contain("reporting the failure"):
+            recorder = self._new_recorder(is_host=False)
+            self._record_ending(recorder, ending)
+            recorder.close(timeout=2.0)  # finish() may have used up most of the time allowed for an exit
+            recorder.wait_closed()
+
+    def _leave_to_parent(self) -> None:
+        """In a forked child: the threads are gone, and what was queued is the parent's to send."""
+        for recorder in (self._recorder, self._closing):
+            if recorder is not None:
+                recorder.spool.close_files()
+        self._recorder = self._closing = None
+        self._identity = self._identity._replace(is_guest=True)
