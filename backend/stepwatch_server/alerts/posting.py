@@ -1,0 +1,113 @@
+"""One POST to a webhook, and what to make of the answer. The URL is a secret, and appears in no text."""
+
+import asyncio
+import contextvars
+import logging
+import math
+import re
+import socket
+import ssl
+import time
+from email.utils import parsedate_to_datetime
+from http.client import responses
+from typing import NamedTuple
+
+import httpx
+
+from stepwatch_server.errors import InvalidInput
+
+TIMEOUT = 10.0
+
+_MAX_RETRY_AFTER = 3600.0
+_MAX_REPLY = 1000
+# Slack explains itself in one word. Anything else might echo the URL, or show an admin an internal page.
+_ERROR_CODE = re.compile(r"[a-z]+(_[a-z]+){1,8}")
+
+_posting = contextvars.ContextVar("posting", default=False)
+# httpx logs the URL of every request.
+logging.getLogger("httpx").addFilter(lambda record: not _posting.get())
+
+
+class Answer(NamedTuple):
+    status: int | None  # None if none came
+    detail: str
+    retry_after: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status is not None and 200 <= self.status < 300
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the same request could work later."""
+        return self.status is None or self.status in (408, 425, 429) or self.status >= 500
+
+
+def check_url(url: str, field: str) -> None:
+    try:
+        parsed = httpx.URL(url)
+        usable = parsed.scheme in ("http", "https") and parsed.host and 0 < (parsed.port or 1) < 65536
+    except (httpx.InvalidURL, ValueError):
+        usable = False
+    if not usable or any(character.isspace() for character in url):
+        raise InvalidInput(f"{field} must be an http:// or https:// URL")
+
+
+def new_client() -> httpx.AsyncClient:
+    # No connection is kept: pages are rare, and a stale one would cost a try.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+    headers = {"Content-Type": "application/json", "User-Agent": "Stepwatch", "Accept-Encoding": "identity"}
+    return httpx.AsyncClient(follow_redirects=False, timeout=None, limits=limits, headers=headers)
+
+
+async def post(client: httpx.AsyncClient, url: str, body: bytes, headers: dict[str, str]) -> Answer:
+    token = _posting.set(True)
+    try:
+        # One deadline for all of it, so that a reply that trickles in cannot outlast the sender's lease.
+        return await asyncio.wait_for(_exchange(client, url, body, headers), TIMEOUT)
+    except asyncio.TimeoutError:
+        return Answer(None, f"no answer within {TIMEOUT:g} s")
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+        return Answer(None, _cause(error))
+    finally:
+        _posting.reset(token)
+
+
+async def _exchange(client: httpx.AsyncClient, url: str, body: bytes, headers: dict[str, str]) -> Answer:
+    async with client.stream("POST", url, content=body, headers=headers) as reply:
+        status = reply.status_code
+        if reply.is_success:
+            return Answer(status, "delivered")
+        text = (await anext(reply.aiter_raw(_MAX_REPLY), b"")).decode(errors="replace").strip()
+    if 300 <= status < 400:
+        reason = "redirects are not followed"
+    elif _ERROR_CODE.fullmatch(text) and text not in url:
+        reason = text
+    else:
+        reason = responses.get(status, "unknown status")
+    return Answer(status, f"HTTP {status}: {reason}", _retry_after(reply.headers.get("Retry-After", "")))
+
+
+def _retry_after(header: str) -> float | None:
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(header).timestamp() - time.time()
+        except ValueError:
+            return None
+    return None if math.isnan(seconds) else min(max(seconds, 0.0), _MAX_RETRY_AFTER)
+
+
+def _cause(error: Exception) -> str:
+    """In our own words, since an exception's may hold the URL."""
+    link: BaseException | None = error
+    while link is not None:
+        if isinstance(link, socket.gaierror):
+            return "the host name does not resolve"
+        if isinstance(link, ssl.SSLCertVerificationError):
+            return "the host's TLS certificate is not trusted"
+        link = link.__cause__ or link.__context__
+    if isinstance(error, httpx.ProxyError):
+        return "the proxy refused the connection"
+    return "cannot connect" if isinstance(error, httpx.ConnectError) else "the connection failed"

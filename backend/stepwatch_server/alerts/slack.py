@@ -1,0 +1,154 @@
+"""Notices as Slack messages. All text is escaped, and users' text goes where Slack does not format it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stepwatch_server.alerts import grouping, wording
+from stepwatch_server.alerts.wording import Sparkline
+from stepwatch_server.store.outbox import Notice
+
+Block = dict[str, Any]
+Message = dict[str, Any]
+
+_MAX_HEADER = 150
+_MAX_SECTION = 3000
+_MAX_FIELD = 2000
+_MAX_TEXT = 4000
+_MAX_BLOCKS = 50
+_MAX_NAME = 80
+_MAX_ITEMS = 5
+
+_MOVES = {"rose": "rose", "fell": "fell", "non-finite": "turned non-finite"}
+_MARKS = {"critical": "🔴", "warning": "🟠", "info": "🔵", "resolved": "🟢"}
+
+
+def escape(text: str, limit: int) -> str:
+    """Disarm mentions and links, then shorten without cutting an entity."""
+    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    if len(escaped) <= limit:
+        return escaped
+    kept = escaped[: limit - 1]
+    if kept.rfind("&") > kept.rfind(";"):
+        kept = kept[: kept.rfind("&")]
+    return f"{kept}…"
+
+
+def greeting(base: str) -> Message:
+    return _message(
+        wording.GREETING, base, [_section(wording.GREETING), _links(_link(base, "Open Stepwatch"))]
+    )
+
+
+def message(notice: Notice, base: str, sparkline: Sparkline | None = None) -> Message:
+    headline = f"{_mark(notice)} {wording.headline(notice)}"
+    account = wording.account(notice)
+    blocks = [{"type": "header", "text": _plain(headline, _MAX_HEADER)}, _section(account)]
+    if sparkline:
+        blocks.append(_section(_drawn(sparkline)))
+    blocks.append({"type": "section", "fields": [_plain(fact, _MAX_FIELD) for fact in _facts(notice)]})
+    if notice.event in ("firing", "escalated"):
+        blocks += [_section(text) for text in _explanations(notice)]
+    link = wording.link(notice, base)
+    blocks.append(_links(_link(link, "Open the run at the onset"), _link(f"{base}/alerts", "All alerts")))
+    return _message(f"{headline}\n{account}", link, blocks)
+
+
+def digest(notices: Sequence[Notice], base: str) -> Message:
+    """One line for each notice, in order."""
+    headline = wording.digest_headline(notices)
+    sections = [""]
+    for notice in notices:
+        leading = notice.findings[0]
+        run = _link(wording.link(notice, base), notice.run_name)
+        title = escape(leading.title, _MAX_NAME)
+        line = (
+            f"{_mark(notice)} {wording.label(notice)}: {title} in {run}, step {wording.last_step(notice):,}\n"
+        )
+        if sections[-1] and len(sections[-1]) + len(line) > _MAX_SECTION:
+            sections.append("")
+        sections[-1] += line
+    blocks = [{"type": "header", "text": _plain(headline, _MAX_HEADER)}]
+    blocks += [{"type": "section", "text": _formatted(text.rstrip())} for text in sections[: _MAX_BLOCKS - 2]]
+    blocks.append(_links(_link(f"{base}/alerts", "All alerts")))
+    names = ", ".join(dict.fromkeys(notice.run_name for notice in notices))
+    return _message(f"{headline}\n{names}", f"{base}/alerts", blocks)
+
+
+def without_blocks(full: Message) -> Message:
+    return {key: value for key, value in full.items() if key != "blocks"}
+
+
+def _message(text: str, link: str, blocks: list[Block]) -> Message:
+    # Notifications show `text`, and it stands alone if the blocks are refused.
+    address = escape(link, _MAX_TEXT // 2)
+    whole = f"{escape(text, _MAX_TEXT - len(address) - 1)}\n{address}"
+    return {"text": whole, "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
+
+
+def _mark(notice: Notice) -> str:
+    return _MARKS["resolved" if notice.event == "resolved" else notice.findings[0].severity]
+
+
+def _drawn(line: Sparkline) -> str:
+    values = f"{wording.number(line.first_value)} → {wording.number(line.last_value)}"
+    return f"{line.bars}  {line.metric}: {values}, steps {line.first_step:,} to {line.last_step:,}"
+
+
+def _facts(notice: Notice) -> list[str]:
+    leading = notice.findings[0]
+    facts = [
+        f"Run: {notice.run_name}",
+        f"Project: {notice.project}",
+        f"Rule: {leading.rule}" + ("" if leading.rank is None else f", on rank {leading.rank}"),
+        f"Onset: step {notice.onset_step:,}",
+    ]
+    if notice.event == "resolved":
+        return facts
+    if notice.checkpoint:
+        step, path = notice.checkpoint
+        facts.append(f"Last checkpoint before it: step {step:,}" + (f", {path}" if path else ""))
+    for finding in notice.findings:
+        if finding.action and finding.severity == "critical":
+            asked = "stop" if finding.action == "stop" else "save a checkpoint"
+            return [*facts, f"Action: {finding.rule} asks the run to {asked}"]
+    return facts
+
+
+def _explanations(notice: Notice) -> list[str]:
+    leading, *others = notice.findings
+    moves = [
+        f"{signal.metric} {_MOVES[signal.movement]} at step {signal.step:,}"
+        for signal in grouping.signals(notice.findings)
+    ]
+    lists = {
+        "Also firing": [f"{other.title} ({other.rule}, step {other.step:,})" for other in others],
+        "Signals, in the order they moved": moves,
+        "Likely causes": list(leading.causes),
+        "What to try": list(leading.advice),
+    }
+    return ["\n• ".join([f"{title}:", *_first_few(items)]) for title, items in lists.items() if items]
+
+
+def _first_few(items: list[str]) -> list[str]:
+    return items if len(items) <= _MAX_ITEMS else [*items[: _MAX_ITEMS - 1], "and more"]
+
+
+def _plain(text: str, limit: int) -> Block:
+    return {"type": "plain_text", "text": escape(text, limit) or " ", "emoji": False}
+
+
+def _formatted(escaped: str) -> Block:
+    # Without `verbatim`, Slack turns a bare @channel into a mention.
+    return {"type": "mrkdwn", "text": escaped, "verbatim": True}
+
+
+def _section(text: str) -> Block:
+    return {"type": "section", "text": _plain(text, _MAX_SECTION)}
+
+
+def _link(url: str, label: str) -> str:
+    return f"<{escape(url, _MAX_FIELD)}|{escape(' '.join(label.split()), _MAX_NAME)}>"
+
+
+def _links(*links: str) -> Block:
+    return {"type": "context", "elements": [_formatted(link) for link in links]}

@@ -1,0 +1,92 @@
+"""Notices as JSON for programs, signed in the manner of Standard Webhooks."""
+
+import base64
+import binascii
+import hashlib
+import hmac
+import math
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from stepwatch_server.alerts import wording
+from stepwatch_server.errors import InvalidInput
+from stepwatch_server.store.outbox import Greeting, Notice
+
+_VERSION = 1
+_SECRET_PREFIX = "whsec_"
+
+
+def new_secret() -> str:
+    return _SECRET_PREFIX + base64.b64encode(secrets.token_bytes(24)).decode()
+
+
+def signing_key(secret: str) -> bytes:
+    if not secret.startswith(_SECRET_PREFIX):
+        return secret.encode()
+    try:
+        return base64.b64decode(secret.removeprefix(_SECRET_PREFIX).encode(), validate=True)
+    except binascii.Error:
+        raise InvalidInput(f"secret: what follows {_SECRET_PREFIX} must be base64") from None
+
+
+def signature_headers(secret: str, message_id: str, body: bytes, now: float) -> dict[str, str]:
+    timestamp = str(int(now))
+    digest = hmac.digest(signing_key(secret), f"{message_id}.{timestamp}.".encode() + body, hashlib.sha256)
+    signature = f"v1,{base64.b64encode(digest).decode()}"
+    return {"webhook-id": message_id, "webhook-timestamp": timestamp, "webhook-signature": signature}
+
+
+def greeting(notice: Greeting) -> dict[str, Any]:
+    return {"version": _VERSION, "id": notice.id, "type": "test", "text": wording.GREETING, "events": []}
+
+
+def message(notices: Sequence[Notice], base: str) -> dict[str, Any]:
+    """The id is the same on every try of the same notices."""
+    alone = len(notices) == 1
+    return {
+        "version": _VERSION,
+        "id": hashlib.sha256("".join(notice.id for notice in notices).encode()).hexdigest()[:32],
+        "type": "incident" if alone else "digest",
+        "text": _inert(wording.headline(notices[0]) if alone else wording.digest_headline(notices)),
+        "events": [_event(notice, base) for notice in notices],
+    }
+
+
+def _inert(text: str) -> str:
+    """Chat services that take this body post `text`, and would read a name in it as a mention."""
+    return text.replace("<", "<\u200b").replace("@", "@\u200b")
+
+
+def _event(notice: Notice, base: str) -> dict[str, Any]:
+    leading = notice.findings[0]
+    checkpoint = notice.checkpoint and {"step": notice.checkpoint[0], "path": notice.checkpoint[1]}
+    return {
+        "id": notice.id,
+        "event": notice.event,
+        "time": notice.time,
+        "incident": notice.incident,
+        "run": notice.run,
+        "run_name": notice.run_name,
+        "project": notice.project,
+        "severity": leading.severity,
+        "title": leading.title,
+        "message": wording.account(notice),
+        "onset_step": notice.onset_step,
+        "checkpoint": checkpoint,
+        "url": wording.link(notice, base),
+        "alerts": _strict(msgspec.to_builtins(notice.findings)),
+    }
+
+
+def _strict(value: Any) -> Any:
+    """Non-finite numbers become the strings that the API uses."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return value

@@ -1,0 +1,114 @@
+"""The words, link and sparkline of a notice, in no channel's format."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stepwatch_server.store.outbox import Notice
+
+GREETING = "This is a test message from Stepwatch. Incidents will be posted here."
+
+_BARS = "▁▂▃▄▅▆▇█"
+_NON_FINITE = "×"  # noqa: RUF001
+_WIDTH = 24
+_MIN_LEAD_IN = 20
+_ENDINGS = {
+    "recovered": "It cleared at step {step:,}.",
+    "restarted": "The run was restarted from an earlier step.",
+    "withdrawn": "The rules, run again over the run's data, no longer find it.",
+}
+
+
+class Sparkline(NamedTuple):
+    metric: str
+    bars: str
+    first_step: int
+    last_step: int
+    first_value: float
+    last_value: float
+
+
+def label(notice: Notice) -> str:
+    severity = notice.findings[0].severity
+    return {
+        "firing": severity.capitalize(),
+        "escalated": f"Now {severity}",
+        "reminder": f"Still {severity}",
+        "resolved": "Resolved",
+    }[notice.event]
+
+
+def headline(notice: Notice) -> str:
+    return f"{label(notice)}: {notice.findings[0].title} in {notice.run_name}"
+
+
+def account(notice: Notice) -> str:
+    """What happened, in a sentence or two."""
+    leading = notice.findings[0]
+    if notice.event == "resolved":
+        ending = _ENDINGS[notice.ending or "recovered"].format(step=last_step(notice))
+        return f"{ending} It had fired at step {leading.step:,}."
+    if notice.event == "reminder":
+        return f"Not acknowledged after {duration(notice.time - notice.opened_at)}. {leading.message}"
+    return leading.message
+
+
+def digest_headline(notices: Sequence[Notice]) -> str:
+    counts = Counter(label(notice).lower() for notice in notices)
+    runs = len({notice.run for notice in notices})
+    parts = ", ".join(f"{count} {kind}" for kind, count in counts.items())
+    return f"{len(notices)} updates on {runs} {'run' if runs == 1 else 'runs'}: {parts}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def last_step(notice: Notice) -> int:
+    leading = notice.findings[0]
+    if notice.event == "resolved" and leading.resolved_step is not None:
+        return leading.resolved_step
+    return leading.step
+
+
+def window(notice: Notice) -> tuple[int, int]:
+    """The steps worth looking at: the trouble, and enough before it to show what was usual."""
+    onset, last = notice.onset_step, last_step(notice)
+    lead_in = max(_MIN_LEAD_IN, last - onset, abs(onset) // 5)
+    return max(onset - lead_in, min(0, onset)), last
+
+
+def link(notice: Notice, base: str) -> str:
+    first, last = window(notice)
+    after = max(1, (last - first) // 4)
+    return f"{base}/runs/{notice.run}?from={first}&to={last + after}&alert={notice.alert}"
+
+
+def sparkline(metric: str, steps: Sequence[int], values: Sequence[float]) -> Sparkline | None:
+    """Each bar is the value farthest from the usual in its stretch, so that no spike is lost."""
+    if len(values) < 2:
+        return None
+    finite = sorted(value for value in values if math.isfinite(value))
+    usual = finite[len(finite) // 2] if finite else 0.0
+    width = min(_WIDTH, len(values))
+    stretches = [values[i * len(values) // width : (i + 1) * len(values) // width] for i in range(width)]
+    shown = [
+        max(stretch, key=lambda value: (not math.isfinite(value), abs(value - usual)))
+        for stretch in stretches
+    ]
+    bars = "".join(
+        _bar(value, finite[0], finite[-1]) if math.isfinite(value) else _NON_FINITE for value in shown
+    )
+    return Sparkline(metric, bars, steps[0], steps[-1], values[0], values[-1])
+
+
+def _bar(value: float, low: float, high: float) -> str:
+    span = high / 2 - low / 2  # halved, because the difference of two huge values overflows
+    return _BARS[round((value / 2 - low / 2) / span * (len(_BARS) - 1))] if span else _BARS[0]
+
+
+def number(value: float) -> str:
+    return "NaN" if math.isnan(value) else f"{value:.4g}"

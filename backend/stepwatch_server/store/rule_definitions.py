@@ -1,0 +1,41 @@
+"""Rules that were saved through the API."""
+
+import json
+import uuid
+from typing import Any
+
+from sqlalchemy import delete, select
+
+from stepwatch_server.store.schema.alerts import rule_definitions
+from stepwatch_server.store.transaction import Reader, Transaction
+
+_REVISIONS = select(rule_definitions.c.revision)
+
+
+def revisions(reader: Reader) -> frozenset[str]:
+    """A value that changes whenever a rule does."""
+    return frozenset(reader.execute(_REVISIONS).scalars())
+
+
+def listed(reader: Reader) -> dict[str, dict[str, Any]]:
+    """Definitions by name, oldest first."""
+    query = select(rule_definitions).order_by(rule_definitions.c.created, rule_definitions.c.name)
+    return {row.name: json.loads(row.definition) for row in reader.execute(query)}
+
+
+def save(tx: Transaction, name: str, definition: dict[str, Any], author: str | None, now: float) -> None:
+    edit = {
+        "revision": uuid.uuid4().hex,
+        "definition": json.dumps(definition),
+        "author": author,
+        "updated": now,
+    }
+    new = tx.insert(rule_definitions).values(name=name, created=now, **edit)
+    tx.execute(new.on_conflict_do_update(index_elements=["name"], set_=edit))
+    tx.announce("settings")
+
+
+def remove(tx: Transaction, name: str) -> bool:
+    """Whether there was such a rule."""
+    tx.announce("settings")
+    return bool(tx.execute(delete(rule_definitions).where(rule_definitions.c.name == name)).rowcount)
