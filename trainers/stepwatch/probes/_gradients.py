@@ -30,15 +30,15 @@ def gradients(model: nn.Module, *, depth: int = 1) -> Metrics:
     parameters = _trainable(model)
     present = {name: parameter.grad for name, parameter in parameters.items() if parameter.grad is not None}
     if present:
-        norms, peaks = norms_of(present.values()), norms_of(present.values(), math.inf)
+        norms, sizes = norms_of(present.values()), norms_of(present.values(), order=1)
     else:
-        norms = peaks = torch.zeros(0, device=next(iter(parameters.values())).device)
+        norms = sizes = torch.zeros(0, device=next(iter(parameters.values())).device)
     metrics = {
         "grad_norm": total_norm(norms),
         "grad/missing_params": constant(len(parameters) - len(present), norms),
-        # By the largest element, because squares underflow and overflow where the gradient does not.
-        "grad/zero_params": (peaks == 0).sum(),
-        "grad/nonfinite_params": (~peaks.isfinite()).sum(),
+        # By the 1-norm: squares underflow and overflow early, and a maximum over shards can drop a NaN.
+        "grad/zero_params": (sizes == 0).sum(),
+        "grad/nonfinite_params": (~sizes.isfinite()).sum(),
     }
     if depth:
         modules: dict[str, list[Tensor]] = defaultdict(list)
@@ -55,22 +55,29 @@ def gradient_faults(model: nn.Module) -> GradientFaults:
     """Name the parameters that `gradients` counts. This waits for the GPU, so call it now and then."""
     parameters = _trainable(model)
     present = {name: parameter.grad for name, parameter in parameters.items() if parameter.grad is not None}
-    largest = norms_of(present.values(), math.inf).tolist() if present else []
-    peaks = dict(zip(present, largest, strict=True))
+    totals = norms_of(present.values(), order=1).tolist() if present else []
+    sizes = dict(zip(present, totals, strict=True))
     return GradientFaults(
         missing=[name for name in parameters if name not in present],
-        zero=[name for name, peak in peaks.items() if peak == 0],
-        nonfinite=[name for name, peak in peaks.items() if not math.isfinite(peak)],
+        zero=[name for name, size in sizes.items() if size == 0],
+        nonfinite=[name for name, size in sizes.items() if not math.isfinite(size)],
     )
 
 
 def norms_of(grads: Iterable[Tensor], order: float = 2) -> Tensor:
     """Each gradient's norm, as one vector on the first gradient's device, in at least float32."""
-    dense = [_elements(grad) for grad in grads]
-    dtype = torch.float64 if any(grad.dtype == torch.float64 for grad in dense) else torch.float32
-    # One fused kernel where a loop would launch one for each parameter.
-    norms = torch._foreach_norm(dense, order, dtype=dtype)
-    return torch.stack([_whole(norm).to(dense[0].device) for norm in norms])
+    # One fused kernel, and for shards one collective, for each kind of gradient and not for each parameter.
+    kinds: dict[object, dict[int, Tensor]] = defaultdict(dict)
+    for index, grad in enumerate(grads):
+        layout = getattr(grad, "device_mesh", None), getattr(grad, "placements", None)
+        kinds[grad.device, grad.dtype, layout][index] = grad.coalesce().values() if grad.is_sparse else grad
+    vectors = [_norms_of_kind(list(kind.values()), order) for kind in kinds.values()]
+    if len(vectors) == 1:
+        return vectors[0]
+    norms: dict[int, Tensor] = {}
+    for kind, vector in zip(kinds.values(), vectors, strict=True):
+        norms.update(zip(kind, vector.to(vectors[0].device).unbind(), strict=True))
+    return torch.stack([norms[index] for index in sorted(norms)])
 
 
 def total_norm(norms: Tensor) -> Tensor:
@@ -78,16 +85,11 @@ def total_norm(norms: Tensor) -> Tensor:
     return total
 
 
-def _elements(grad: Tensor) -> Tensor:
-    elements = grad.coalesce().values() if grad.is_sparse else grad
-    if elements.is_complex():
-        elements = elements.abs()
-    return elements if elements.numel() else elements.new_zeros(1)  # nothing has no largest element
-
-
-def _whole(norm: Tensor) -> Tensor:
-    """The norm over all shards, if the gradient is a DTensor (FSDP2, tensor parallelism)."""
-    whole: Tensor = norm.full_tensor() if hasattr(norm, "full_tensor") else norm
+def _norms_of_kind(grads: list[Tensor], order: float) -> Tensor:
+    dtype = torch.promote_types(grads[0].dtype, torch.float32)
+    norms = torch.stack(torch._foreach_norm(grads, order, dtype=dtype))
+    # A DTensor (FSDP2, tensor parallelism) holds only this rank's part until it is asked for the whole.
+    whole: Tensor = norms.full_tensor() if hasattr(norms, "full_tensor") else norms
     return whole
 
 

@@ -17,7 +17,7 @@ class Guard:
     `step()` stands in for unscaling, clipping, `optimizer.step()` and the scaler's `step` and `update`.
     In a distributed job every rank of `group` (by default, all) must call it.
 
-    A fused optimiser (`fused=True`) skips on the device. For any other, the host has to wait for the verdict.
+    Fused Adam and AdamW skip on the device. For any other optimiser, the host waits for the verdict.
     """
 
     def __init__(
@@ -57,16 +57,14 @@ class Guard:
             "guard/skipped": skip,
             "guard/skipped_total": self._skipped_total.clone(),
         }
-        if self._scaler is None:
-            self._step_unless(skip)
-        else:
+        self._step_unless(skip)
+        if self._scaler:
             metrics["loss_scale"] = self._scaler.scale(torch.ones_like(skip))
             # The scaler has seen only this rank's gradients. Given the shared verdict, every rank's
-            # scaler skips and backs off together. torch has no public way to tell it.
+            # scaler backs off together. torch has no public way to tell it.
             self._scaler._per_optimizer_states[id(self._optimizer)]["found_inf_per_device"] = {
                 skip.device: skip.clone()
             }
-            self._scaler.step(self._optimizer)
             if update_scaler:
                 self._scaler.update()
         return metrics

@@ -80,7 +80,7 @@ def _examine(batch: Tensor, mean: Tensor, std: Tensor, tolerance: float) -> _Fin
 
 
 def _first_equal_column(samples: Tensor) -> Tensor:
-    """For each column, the first that is equal to it: by sorting hashes, as all pairs would not fit in memory."""
+    """For each column, the first that is equal to it: by hash, as all pairs would not fit in memory."""
     bits = (samples.double() + 0.0).view(torch.int64)  # the sum turns -0.0 into 0.0
     mixed = bits + torch.arange(len(samples), device=samples.device)[:, None] * 0x2545F4914F6CDD1D
     for multiplier in (0x5851F42D4C957F2D, 0x14057B7EF767814F):

@@ -84,3 +84,10 @@ def backward(loss: torch.Tensor, optimizer: torch.optim.Optimizer) -> None:
     """Leave the loss's gradients, and no others, on the optimiser's parameters."""
     optimizer.zero_grad()
     torch.autograd.backward(loss)
+
+
+@torch.no_grad()
+def follow(target: nn.Module, model: nn.Module, rate: float) -> None:
+    """Move a target network's weights part of the way to the model's."""
+    for slow, fast in zip(target.parameters(), model.parameters(), strict=True):
+        slow.lerp_(fast, rate)

@@ -37,6 +37,7 @@ class Scenario:
 
 # Explored tokens are pushed ever further down, since past its cap the KL penalty no longer pulls them back.
 _K3_OVERFLOW = {"exploration": 0.03, "learning_rate": 5e-3, "kl_dtype": "float16", "bounded_k3": False}
+_RESCALED = {"rescale_step": 100, "reward_scale": 27.0}
 
 SCENARIOS = {
     scenario.name: scenario
@@ -49,6 +50,34 @@ SCENARIOS = {
             "grpo-k3-guarded",
             "The same fault under the guard: weights stay finite",
             {**_K3_OVERFLOW, "guard": True},
+        ),
+        Scenario("dqn-healthy", "Reward improves; nothing critical"),
+        Scenario(
+            "dqn-q-explosion",
+            "An MSE term outlives its warm-up: critical divergence on Q",
+            {"mse_weight_after_warmup": 0.1},
+        ),
+        Scenario(
+            "dqn-gradient-collapse",
+            "Rescaled rewards push the loss past its cap: gradient collapse",
+            {"loss_cap": 1.0, "rescale_step": 150, "position_fraction": 0.02},
+        ),
+        Scenario("c51-healthy", "Reward improves; nothing critical"),
+        Scenario(
+            "c51-bounds-mismatch",
+            "Rewards grow 27-fold on a fixed support: critical bounds_mismatch",
+            _RESCALED,
+        ),
+        Scenario(
+            "c51-adaptive-bounds",
+            "The same, then the suggested bounds are applied and the alert resolves",
+            {**_RESCALED, "adapt_step": 180},
+        ),
+        Scenario("ppo-healthy", "Reward improves; nothing critical"),
+        Scenario(
+            "ppo-clamp-binding",
+            "Noise decays until the log-probability clamp binds: a warning",
+            {"final_noise": 0.01},
         ),
     )
 }
