@@ -36,7 +36,7 @@ class Scenario:
 
 
 # Explored tokens are pushed ever further down, since past its cap the KL penalty no longer pulls them back.
-_K3_OVERFLOW = {"exploration": 0.03, "learning_rate": 5e-3, "kl_dtype": "float16", "bounded_k3": False}
+_K3_OVERFLOW = {"exploration": 0.03, "learning_rate": 6e-3, "kl_dtype": "float16", "bounded_k3": False}
 _RESCALED = {"rescale_step": 100, "reward_scale": 27.0}
 
 SCENARIOS = {
