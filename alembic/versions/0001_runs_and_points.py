@@ -28,7 +28,6 @@ def upgrade() -> None:
         sa.Column("total_steps", sa.BigInteger(), nullable=True),
         sa.Column("pace", sa.LargeBinary(), nullable=True),
         sa.Column("point_count", sa.BigInteger(), nullable=False),
-        sa.Column("series_count", sa.Integer(), nullable=False),
         sa.Column("last_batch", sa.BigInteger(), nullable=False),
         sa.Column("sealed_batch", sa.BigInteger(), nullable=False),
         sa.Column("journal_points", sa.BigInteger(), nullable=False),

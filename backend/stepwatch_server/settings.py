@@ -16,7 +16,11 @@ class Settings(BaseSettings):
     public_url: str | None = None
     slack_webhook: SecretStr | None = None
     rules: Path | None = None
+    heartbeat_url: SecretStr | None = None
+    heartbeat_interval: float = Field(default=60, gt=0, le=86_400)
+    retention_days: float | None = Field(default=None, gt=0)
     lost_after: float = Field(default=60, gt=0)
+    remind_after: float = Field(default=3600, gt=0)
 
     @property
     def local_url(self) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import ColumnElement, bindparam, delete, or_, select, update
+from sqlalchemy import ColumnElement, and_, bindparam, delete, or_, select, update
 
 from stepwatch_server.errors import NotFound
 from stepwatch_server.store.schema.runs import attempts, run_details, runs
@@ -36,7 +36,6 @@ class Run:
     total_steps: int | None
     pace: bytes | None
     point_count: int
-    series_count: int
     last_batch: int
     sealed_batch: int
     journal_points: int
@@ -109,7 +108,7 @@ def lock(tx: Transaction, run_id: str) -> Run:
 def lock_or_create(tx: Transaction, run_id: str, now: float) -> Run:
     if run := try_lock(tx, run_id):
         return run
-    counters = ("point_count", "series_count", "last_batch", "sealed_batch", "journal_points", "generation")
+    counters = ("point_count", "last_batch", "sealed_batch", "journal_points", "generation")
     new = tx.insert(runs).values(
         id=run_id,
         name=run_id,
@@ -176,9 +175,15 @@ def running(reader: Reader) -> list[Run]:
     return _where(reader, runs.c.status == "running")
 
 
-def with_chores(reader: Reader) -> list[Run]:
-    """Runs that have a journal to seal or rules to replay."""
-    return _where(reader, or_(runs.c.last_batch > runs.c.sealed_batch, runs.c.replay_due))
+def with_chores(reader: Reader, batches: int, points: int, idle_since: float) -> list[Run]:
+    """Runs that have rules to replay, or a journal that is this long or has stopped growing."""
+    ripe = or_(
+        runs.c.last_batch - runs.c.sealed_batch >= batches,
+        runs.c.journal_points >= points,
+        runs.c.last_seen < idle_since,
+        runs.c.status != "running",
+    )
+    return _where(reader, or_(runs.c.replay_due, and_(runs.c.last_batch > runs.c.sealed_batch, ripe)))
 
 
 def _where(reader: Reader, condition: ColumnElement[bool]) -> list[Run]:

@@ -56,6 +56,8 @@ class Writer:
         self._queue_changed = threading.Condition()
         self.lag = 0.0  # seconds from queueing to commit, for the oldest job of the last group
         self.available_since: float | None = time.time()  # None during an outage
+        self.failures = 0  # groups that met an outage
+        self.last_failure = 0.0
         self._thread = threading.Thread(target=self._work_through_queue, name="writer", daemon=True)
         self._thread.start()
 
@@ -114,6 +116,8 @@ class Writer:
                 if self.available_since is not None:
                     log.error("%s", outage(error))
                 self.available_since = None
+                self.failures += 1
+                self.last_failure = time.time()
                 return outage(error)
             except Exception as error:
                 return error

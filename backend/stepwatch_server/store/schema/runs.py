@@ -7,7 +7,6 @@ from sqlalchemy import (
     Column,
     Double,
     Index,
-    Integer,
     LargeBinary,
     Table,
     Text,
@@ -35,7 +34,6 @@ runs = Table(
     Column("total_steps", BigInteger),
     Column("pace", LargeBinary),
     Column("point_count", BigInteger, nullable=False),
-    Column("series_count", Integer, nullable=False),
     # Batches are numbered from 1. Those after `sealed_batch` are in the journal.
     Column("last_batch", BigInteger, nullable=False),
     Column("sealed_batch", BigInteger, nullable=False),

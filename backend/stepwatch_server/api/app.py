@@ -1,0 +1,86 @@
+"""The server, put together."""
+
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.concurrency import run_in_threadpool
+
+from stepwatch_server.alerts.notifier import Notifier
+from stepwatch_server.alerts.rulebook import RuleBook
+from stepwatch_server.api import access, health, mlflow, openapi, pages
+from stepwatch_server.api.bodies import BodyReader
+from stepwatch_server.api.replies import Problem, StrictJSON, explain_failures
+from stepwatch_server.api.routes import changes, export, metrics, points, runs, series, timeline
+from stepwatch_server.api.services import Services
+from stepwatch_server.api.stream import EventHub
+from stepwatch_server.ingest.service import Ingest
+from stepwatch_server.periodic import Periodic
+from stepwatch_server.settings import Settings
+from stepwatch_server.store.database import Database
+from stepwatch_server.store.retention import Retention
+
+# Routes are tried in order, so the busiest come first.
+_ROUTES = (points, series, runs, metrics, timeline, export, changes)
+
+
+def create_app(settings: Settings, db: Database) -> FastAPI:
+    """The caller closes `db` once the app has shut down."""
+    rulebook = RuleBook(settings.rules)
+    services = Services(settings, db, rulebook, Ingest(db, rulebook, settings.lost_after), EventHub())
+    notifier = Notifier(db, settings)
+    chores = _optional_chores(settings, db)
+    db.changes.listen(services.hub.publish)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        workers = ExitStack()
+        try:
+            for worker in (notifier, services.ingest, *chores):
+                worker.start()
+                workers.callback(worker.stop)
+            yield
+        finally:
+            await run_in_threadpool(workers.close)
+
+    app = FastAPI(
+        title="Stepwatch",
+        version=version("stepwatch"),
+        summary="Stream training metrics in; read series and alerts out.",
+        # Relative, so that the docs work under a proxy's path prefix.
+        servers=[{"url": "."}],
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        default_response_class=StrictJSON,
+        responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
+        lifespan=lifespan,
+    )
+    app.state.services = services
+    for module in _ROUTES:
+        app.include_router(module.router, prefix="/api/v1")
+    app.add_api_route("/healthz", _liveness, tags=["Server"], name="liveness")
+    health.install(app, db, notifier)
+    mlflow.install(app)
+    openapi.install(app)
+    pages.install(app)
+    explain_failures(app)
+    app.add_middleware(BodyReader, streamed=mlflow.UPLOADS)
+    access.install(app, settings, db)
+    return app
+
+
+def _optional_chores(settings: Settings, db: Database) -> list[Periodic]:
+    chores: list[Periodic] = []
+    if settings.heartbeat_url:
+        url = settings.heartbeat_url.get_secret_value().strip()
+        chores.append(health.Heartbeat(db, url, settings.heartbeat_interval))
+    if settings.retention_days:
+        chores.append(Retention(db, settings.retention_days))
+    return chores
+
+
+async def _liveness() -> dict[str, str]:
+    """Answers while the process serves, whatever the state of the database."""
+    return {"status": "ok"}

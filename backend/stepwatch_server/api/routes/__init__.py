@@ -1,0 +1,1 @@
+"""One module per group of routes under /api/v1, each with a `router`."""

@@ -1,0 +1,29 @@
+"""The long-lived objects that routes work with."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from stepwatch_server.alerts.rulebook import RuleBook
+from stepwatch_server.api.stream import EventHub
+from stepwatch_server.ingest.service import Ingest
+from stepwatch_server.settings import Settings
+from stepwatch_server.store.database import Database
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    db: Database
+    rulebook: RuleBook
+    ingest: Ingest
+    hub: EventHub
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+App = Annotated[Services, Depends(_services)]

@@ -1,0 +1,96 @@
+"""Changing what describes a run."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from stepwatch.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_TAGS
+from stepwatch_server.detect.rules import RuleSet
+from stepwatch_server.errors import TooLarge
+from stepwatch_server.ingest import judging, replay
+from stepwatch_server.ingest.live import LiveRun
+from stepwatch_server.store import rule_states, runs
+from stepwatch_server.store.runs import Run, Source
+from stepwatch_server.store.transaction import Transaction
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edit:
+    """None leaves a field as it is. The dicts are merged into the run's by top-level key."""
+
+    name: str | None = None
+    project: str | None = None
+    source: Source | None = None
+    archived: bool | None = None
+    total_steps: int | None = None
+    tags: list[str] | None = None
+    labels: dict[str, str | None] = field(default_factory=dict)  # tags "key=value"; None removes one
+    notes: str | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    roles: dict[str, str] = field(default_factory=dict)
+    replace_roles: bool = False
+
+
+def apply(tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, edit: Edit, now: float) -> None:
+    before = runs.details(tx, run)
+    environment = _merged("environment", before.environment, edit.environment)
+    host = environment.get("host")
+    detail_values = _differing(
+        before,
+        tags=_tagged(before.tags if edit.tags is None else edit.tags, edit.labels),
+        notes=edit.notes,
+        host=host.replace("\0", "") if isinstance(host, str) else None,
+        config=_merged("config", before.config, edit.config),
+        environment=environment,
+        roles=_merged("roles", {} if edit.replace_roles else before.roles, edit.roles),
+    )
+    run_values = _differing(
+        run,
+        name=edit.name,
+        project=edit.project,
+        source=edit.source,
+        archived=edit.archived,
+        total_steps=edit.total_steps,
+    )
+    changed = detail_values.keys() | run_values.keys()
+    if not changed:
+        return
+    concerns_rules = changed & {"config", "roles", "tags", "project"}
+    # A new value for a key, such as new bounds, holds from now on. Anything else was true all along.
+    from_now_on = concerns_rules == {"config"} and any(
+        before.config.get(key, value) != value for key, value in edit.config.items()
+    )
+    engine = live.current_engine(tx, run, rules) if from_now_on else None
+
+    if detail_values:
+        runs.change_details(tx, run, **detail_values)
+    if run_values:
+        runs.change(tx, run, **run_values)
+    tx.announce("run", run.id)
+    if "roles" in changed:
+        tx.announce("metrics", run.id)
+
+    if engine is not None:
+        engine.update_context(replay.context_of(tx, run))
+        rule_states.save(tx, run, engine.snapshot())
+        live.invalidate_others(tx, run)
+    elif concerns_rules:
+        judging.judge_again(tx, run, live, rules, now)
+
+
+def _tagged(tags: list[str], labels: dict[str, str | None]) -> list[str]:
+    kept = [tag for tag in tags if tag.partition("=")[0] not in labels]
+    added = [f"{key}={value}" if value else key for key, value in labels.items() if value is not None]
+    return list(dict.fromkeys(tag[:MAX_NAME_LENGTH] for tag in kept + added))[:MAX_TAGS]
+
+
+def _differing(record: object, **values: object) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value not in (None, getattr(record, name))}
+
+
+def _merged(field_name: str, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    merged = {**old, **new}
+    if new and len(json.dumps(merged, ensure_ascii=False).encode()) > MAX_CONFIG_BYTES:
+        raise TooLarge(f"{field_name}: over the limit of {MAX_CONFIG_BYTES:,} bytes as JSON")
+    return merged

@@ -1,0 +1,59 @@
+"""Dropping points that are stored already, for senders that cannot number their batches."""
+
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from stepwatch.wire import Frame, Row, frames_of, rows_of
+from stepwatch_server.store import scan
+from stepwatch_server.store.points.catalog import Entry, Segment, SeriesKey
+from stepwatch_server.store.points.columns import StepRange
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.transaction import Reader
+
+_BITS = struct.Struct("<d").pack
+
+
+def without_known(
+    reader: Reader,
+    run: Run,
+    frames: list[Frame],
+    series: Mapping[SeriesKey, Entry],
+    attempt_pk: int,
+    rank: int,
+) -> list[Frame]:
+    """A point is known if one with its metric, step, value and, where it has one, time is stored.
+
+    Each stored point cancels one incoming point, so a value that really repeats at a step is kept.
+    """
+    keys = {SeriesKey(name, attempt_pk, rank) for frame in frames for name in frame.names}
+    if not (entries := [series[key] for key in keys if key in series]):
+        return frames
+    steps = [step for frame in frames for step in memoryview(frame.steps).cast("q")]
+    span = StepRange(min(steps), max(steps))
+    segments = [Segment(entry, span) for entry in entries]
+
+    stored: dict[tuple[str, int, bytes], Counter[int]] = defaultdict(Counter)
+    for entry, points in zip(entries, scan.read(reader, run, segments, span), strict=True):
+        columns = points.steps.tolist(), points.values.tolist(), points.millis.tolist()
+        for step, value, millis in zip(*columns, strict=True):
+            stored[entry.key.name, step, _identity(value)][millis] += 1
+    if not stored:
+        return frames
+
+    def is_new(name: str, value: float, row: Row) -> bool:
+        times = +stored.get((name, row.step, _identity(value)), Counter())
+        millis = next(iter(times), None) if row.time is None else round(row.time * 1000)
+        if millis is None or millis not in times:
+            return True
+        stored[name, row.step, _identity(value)][millis] -= 1
+        return False
+
+    return frames_of(
+        row._replace(metrics={name: value for name, value in row.metrics.items() if is_new(name, value, row)})
+        for row in rows_of(frames)
+    )
+
+
+def _identity(value: float) -> bytes:
+    return _BITS(value) if value == value else b"NaN"

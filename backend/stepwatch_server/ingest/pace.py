@@ -1,0 +1,25 @@
+"""A run's pace, kept with the run. Like rule state it is a cache: one that cannot be read starts afresh."""
+
+import msgspec
+
+from stepwatch_server.detect.liveness import Pace
+from stepwatch_server.store.runs import Run
+
+_DECODER = msgspec.msgpack.Decoder(Pace)
+
+
+def of_run(run: Run) -> Pace:
+    try:
+        return _DECODER.decode(run.pace) if run.pace else Pace()
+    except msgspec.DecodeError:
+        return Pace()
+
+
+def advanced(run: Run, step: int, now: float) -> bytes:
+    """The run's pace after a batch whose highest step is `step`."""
+    pace = of_run(run)
+    if pace.step is not None and step < pace.step:
+        # Metrics on a step axis of their own show that the trainer is not stuck.
+        pace.time = now
+    pace.advance(step, now)
+    return msgspec.msgpack.encode(pace)

@@ -1,0 +1,53 @@
+"""Bringing a rule engine up to date from what is stored."""
+
+from collections import defaultdict
+
+from stepwatch_server.detect.engine import Engine, RunContext
+from stepwatch_server.detect.rules import RuleSet
+from stepwatch_server.store import rule_states, runs, scan
+from stepwatch_server.store.points import catalog, journal
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.transaction import Reader
+
+
+def context_of(reader: Reader, run: Run) -> RunContext:
+    details = runs.details(reader, run)
+    return RunContext(
+        config=details.config, project=run.project, tags=tuple(details.tags), roles=details.roles
+    )
+
+
+def replay(reader: Reader, run: Run, rules: RuleSet) -> Engine:
+    """An engine that has seen the whole run in step order, without its superseded points."""
+    engine = Engine(rules, context_of(reader, run))
+    attempts = runs.attempts_of(reader, run)
+    by_rank = defaultdict(list)
+    for entries in catalog.by_name(catalog.of_run(reader, run)).values():
+        for segment in catalog.current(entries, attempts):
+            by_rank[segment.series.key.rank].append(segment)
+    for window in scan.windows(reader, run):
+        for rank, segments in sorted(by_rank.items()):
+            columns = scan.join_by_name(segments, scan.read(reader, run, segments, window))
+            engine.feed(scan.to_frames(columns), rank)
+    return engine
+
+
+def resume(reader: Reader, run: Run, rules: RuleSet) -> Engine | None:
+    """The engine from its snapshot and the batches since. None if only a replay can give it."""
+    if run.replay_due:
+        return None
+    context = context_of(reader, run)
+    state = rule_states.load(reader, run)
+    batch = state.batch if state else 0
+    if batch < run.sealed_batch:
+        return None
+    engine = Engine.restore(state.snapshot, rules, context) if state else Engine(rules, context)
+    if engine is not None:
+        catch_up(reader, run, engine, after=batch)
+    return engine
+
+
+def catch_up(reader: Reader, run: Run, engine: Engine, after: int) -> None:
+    """Feed the journal's batches numbered above `after`."""
+    for entry in journal.read(reader, run, after=after):
+        engine.feed(entry.frames, entry.rank)

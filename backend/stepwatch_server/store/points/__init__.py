@@ -1,0 +1,1 @@
+"""Points: appended to a journal, sealed into chunks, and read from both."""

@@ -1,0 +1,89 @@
+"""Which series a run has, and which stretch of each makes up a metric's history."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from stepwatch_server.store.points.columns import ALL_STEPS, StepRange
+from stepwatch_server.store.runs import Attempt, Run
+from stepwatch_server.store.schema.points import series
+from stepwatch_server.store.transaction import Reader, Transaction
+
+
+class SeriesKey(NamedTuple):
+    name: str
+    attempt_pk: int
+    rank: int
+
+
+class Entry(NamedTuple):
+    pk: int
+    key: SeriesKey
+    first_step: int
+
+
+class Segment(NamedTuple):
+    """A stretch of one series."""
+
+    series: Entry
+    span: StepRange
+
+
+_OF_RUN = (
+    select(series.c.pk, series.c.name, series.c.attempt_pk, series.c.rank, series.c.first_step)
+    .where(series.c.run_pk == bindparam("run_pk"))
+    .order_by(series.c.pk)
+)
+_NAMED = _OF_RUN.where(series.c.name.in_(bindparam("names", expanding=True)))
+_SET_FIRST_STEP = series.update().where(series.c.pk == bindparam("series_pk"))
+
+
+def of_run(reader: Reader, run: Run, names: Collection[str] | None = None) -> list[Entry]:
+    """In the order in which they first appeared."""
+    if names is None:
+        rows = reader.execute(_OF_RUN, {"run_pk": run.pk})
+    else:
+        rows = reader.execute(_NAMED, {"run_pk": run.pk, "names": list(names)})
+    return [Entry(pk, SeriesKey(name, attempt, rank), first) for pk, name, attempt, rank, first in rows]
+
+
+def add(tx: Transaction, run: Run, first_steps: Mapping[SeriesKey, int]) -> None:
+    rows = [{"run_pk": run.pk, **key._asdict(), "first_step": step} for key, step in first_steps.items()]
+    tx.execute(series.insert(), rows)
+
+
+def move_first_steps(tx: Transaction, first_steps: Mapping[int, int]) -> None:
+    tx.execute(_SET_FIRST_STEP, [{"series_pk": pk, "first_step": step} for pk, step in first_steps.items()])
+
+
+def by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    grouped = defaultdict(list)
+    for entry in entries:
+        grouped[entry.key.name].append(entry)
+    return grouped
+
+
+def current(entries: list[Entry], attempts: list[Attempt], span: StepRange = ALL_STEPS) -> list[Segment]:
+    """What is not superseded of one metric's series, on every rank: oldest attempt first, then by rank.
+
+    An attempt's first step supersedes earlier attempts' points from that step on.
+    """
+    segments: list[Segment] = []
+    for attempt in reversed(attempts):
+        own = sorted((e for e in entries if e.key.attempt_pk == attempt.pk), key=lambda e: e.key.rank)
+        if own and span.first <= span.last:
+            segments[:0] = [Segment(entry, span) for entry in own]
+            span = span.up_to(min(entry.first_step for entry in own) - 1)
+    return segments
+
+
+def on_rank(segments: list[Segment], rank: int | None) -> list[Segment]:
+    """One metric's segments on `rank` or, by default, on the lowest rank that logs it in each attempt."""
+    if rank is not None:
+        return [segment for segment in segments if segment.series.key.rank == rank]
+    lowest: dict[int, Segment] = {}
+    for segment in segments:
+        lowest.setdefault(segment.series.key.attempt_pk, segment)
+    return list(lowest.values())

@@ -1,0 +1,101 @@
+"""Sealed stretches of a series, each compressed and carrying an outline for wide charts."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, delete, select
+
+from stepwatch_server.store.points import codec
+from stepwatch_server.store.points.catalog import Segment
+from stepwatch_server.store.points.columns import Points
+from stepwatch_server.store.points.downsample import thin, width_for
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.schema.points import chunks
+from stepwatch_server.store.transaction import Reader, Transaction
+
+CHUNK_POINTS = 8192
+_OUTLINE_BUCKETS = 17  # 16 whole buckets of a chunk with consecutive steps, however it is aligned
+_OUTLINE_FROM = 1024  # smaller chunks decode faster than an outline is worth its bytes
+_KEYS_PER_STATEMENT = 500
+
+
+class Summary(NamedTuple):
+    pk: int
+    first_step: int
+    last_step: int
+    size: int
+    outline_width: int | None
+    outline: bytes | None
+
+
+class Extent(NamedTuple):
+    pk: int
+    series_pk: int
+    first_step: int
+    last_step: int
+    size: int
+
+
+_IN_SEGMENT = (
+    chunks.c.run_pk == bindparam("run_pk"),
+    chunks.c.series_pk == bindparam("series_pk"),
+    chunks.c.last_step >= bindparam("first"),
+    chunks.c.first_step <= bindparam("last"),
+)
+_SUMMARIES = select(*(chunks.c[name] for name in Summary._fields)).where(*_IN_SEGMENT)
+_EXTENTS = select(*(chunks.c[name] for name in Extent._fields)).where(chunks.c.run_pk == bindparam("run_pk"))
+_AMONG = chunks.c.pk.in_(bindparam("pks", expanding=True))
+_PAYLOADS = select(chunks.c.pk, chunks.c.encoding, chunks.c.payload).where(_AMONG)
+
+
+def summaries(reader: Reader, run: Run, segment: Segment) -> list[Summary]:
+    """The chunks that touch the segment, oldest first."""
+    bounds = {"run_pk": run.pk, "series_pk": segment.series.pk, **segment.span._asdict()}
+    return sorted(map(Summary._make, reader.execute(_SUMMARIES, bounds).all()))
+
+
+def extents(reader: Reader, run: Run, smaller_than: int | None = None) -> list[Extent]:
+    """Where each of the run's chunks lies, oldest first."""
+    query = _EXTENTS if smaller_than is None else _EXTENTS.where(chunks.c.size < smaller_than)
+    return sorted(map(Extent._make, reader.execute(query, {"run_pk": run.pk}).all()))
+
+
+def load(reader: Reader, pks: Collection[int]) -> dict[int, Points]:
+    return {
+        pk: codec.decode(encoding, payload)
+        for some in _in_lots(pks)
+        for pk, encoding, payload in reader.execute(_PAYLOADS, {"pks": some})
+    }
+
+
+def pack(run: Run, series_pk: int, points: Points) -> Iterator[dict[str, Any]]:
+    """Rows for `replace`. This is the slow part, so it is done before the transaction."""
+    for start in range(0, len(points), CHUNK_POINTS):
+        chunk = points[start : start + CHUNK_POINTS]
+        first, last = int(chunk.steps[0]), int(chunk.steps[-1])
+        width = width_for(first, last, _OUTLINE_BUCKETS) if len(chunk) >= _OUTLINE_FROM else None
+        yield {
+            "run_pk": run.pk,
+            "series_pk": series_pk,
+            "first_step": first,
+            "last_step": last,
+            "size": len(chunk),
+            "encoding": codec.PCODEC_COLUMNS,
+            "outline_width": width,
+            "outline": codec.encode_outline(thin(chunk, width)) if width else None,
+            "payload": codec.encode(chunk),
+        }
+
+
+def replace(tx: Transaction, old_pks: Collection[int], new_rows: list[dict[str, Any]]) -> None:
+    # Inserting first keeps SQLite from using a key again: keys give the order in which chunks were sealed.
+    if new_rows:
+        tx.execute(chunks.insert(), new_rows)
+    for some in _in_lots(old_pks):
+        tx.execute(delete(chunks).where(_AMONG), {"pks": some})
+
+
+def _in_lots(keys: Iterable[int]) -> Iterator[list[int]]:
+    listed = list(keys)
+    for start in range(0, len(listed), _KEYS_PER_STATEMENT):
+        yield listed[start : start + _KEYS_PER_STATEMENT]

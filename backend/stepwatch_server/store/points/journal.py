@@ -1,0 +1,112 @@
+"""Batches as they arrived, until they are sealed into chunks."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from sqlalchemy import bindparam, delete, select
+
+from stepwatch.wire import Frame
+from stepwatch_server.store.points.catalog import SeriesKey
+from stepwatch_server.store.points.codec import DamagedData
+from stepwatch_server.store.points.columns import ALL_STEPS, Points, StepRange, chain, to_millis
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.schema.points import journal
+from stepwatch_server.store.transaction import Reader, Transaction
+
+_MSGPACK_FRAMES = 1
+_DECODER = msgspec.msgpack.Decoder(list[Frame])
+
+_APPEND = journal.insert()
+_READ = (
+    select(journal.c.attempt_pk, journal.c.rank, journal.c.encoding, journal.c.frames)
+    .where(
+        journal.c.run_pk == bindparam("run_pk"),
+        journal.c.batch > bindparam("after"),
+        journal.c.last_step >= bindparam("first"),
+        journal.c.first_step <= bindparam("last"),
+    )
+    .order_by(journal.c.batch)
+)
+
+
+class Entry(NamedTuple):
+    """One batch. Every row of its frames has a time."""
+
+    attempt_pk: int
+    rank: int
+    frames: list[Frame]
+
+
+def append(tx: Transaction, run: Run, batch: int, entry: Entry, span: StepRange) -> None:
+    row = {
+        "run_pk": run.pk,
+        "batch": batch,
+        "attempt_pk": entry.attempt_pk,
+        "rank": entry.rank,
+        "first_step": span.first,
+        "last_step": span.last,
+        "encoding": _MSGPACK_FRAMES,
+        "frames": msgspec.msgpack.encode(entry.frames),
+    }
+    tx.execute(_APPEND, row)
+
+
+def read(reader: Reader, run: Run, span: StepRange = ALL_STEPS, after: int = 0) -> list[Entry]:
+    """The batches numbered above `after` that touch `span`, oldest first."""
+    if run.last_batch <= max(run.sealed_batch, after):
+        return []
+    entries = []
+    bounds = {"run_pk": run.pk, "after": after, "first": span.first, "last": span.last}
+    for attempt_pk, rank, encoding, frames in reader.execute(_READ, bounds):
+        if encoding != _MSGPACK_FRAMES:
+            raise DamagedData(f"the journal has encoding {encoding}, which this version does not know")
+        entries.append(Entry(attempt_pk, rank, _DECODER.decode(frames)))
+    return entries
+
+
+def discard(tx: Transaction, run: Run, through: int) -> None:
+    tx.execute(delete(journal).where(journal.c.run_pk == run.pk, journal.c.batch <= through))
+
+
+def by_series(entries: Iterable[Entry], names: Collection[str] | None = None) -> dict[SeriesKey, Points]:
+    """Turn batches into series. Frames of one shape are joined first, as live batches are tiny."""
+    shapes: dict[tuple[tuple[str, ...], int, int], list[tuple[int, Frame]]] = defaultdict(list)
+    rows_before = 0
+    for entry in entries:
+        batch_start = rows_before
+        for frame in entry.frames:
+            start = batch_start if frame.positions else rows_before
+            shapes[frame.names, entry.attempt_pk, entry.rank].append((start, frame))
+            rows_before += len(frame)
+
+    parts: dict[SeriesKey, list[tuple[Points, list[tuple[int, Frame]]]]] = defaultdict(list)
+    for (columns, attempt_pk, rank), placed in shapes.items():
+        wanted = [(index, name) for index, name in enumerate(columns) if names is None or name in names]
+        if not wanted:
+            continue
+        steps = np.frombuffer(b"".join(frame.steps for _, frame in placed), np.int64)
+        millis = to_millis(np.frombuffer(b"".join(frame.times for _, frame in placed)))
+        values = np.frombuffer(b"".join(frame.values for _, frame in placed)).reshape(len(steps), -1)
+        for index, name in wanted:
+            parts[SeriesKey(name, attempt_pk, rank)].append((Points(steps, values[:, index], millis), placed))
+
+    series = {}
+    for key, pieces in parts.items():
+        points = chain([piece for piece, _ in pieces])
+        if len(pieces) > 1:
+            points = points[np.argsort(np.concatenate([_arrival(placed) for _, placed in pieces]))]
+        series[key] = points.in_step_order()
+    return series
+
+
+def _arrival(placed: Sequence[tuple[int, Frame]]) -> NDArray[np.int64]:
+    """Each row's place in the order of logging."""
+    places: list[int] = []
+    for start, frame in placed:
+        offsets = memoryview(frame.positions).cast("I") if frame.positions else range(len(frame))
+        places.extend(start + offset for offset in offsets)
+    return np.array(places, np.int64)

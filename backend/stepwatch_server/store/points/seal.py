@@ -1,0 +1,63 @@
+"""Moving a run's journal into chunks: prepared from a snapshot, then committed in one short transaction."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from stepwatch_server.store import runs
+from stepwatch_server.store.points import catalog, chunks, journal
+from stepwatch_server.store.points.chunks import CHUNK_POINTS, Extent
+from stepwatch_server.store.points.columns import merge
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.transaction import Reader, Transaction
+
+
+@dataclass(frozen=True)
+class Seal:
+    run: Run  # as it was in the snapshot
+    replaced: list[int]
+    rows: list[dict[str, Any]]
+
+
+def prepare(reader: Reader, run: Run) -> Seal:
+    fresh = journal.by_series(journal.read(reader, run))
+    partial = defaultdict(list)
+    for extent in chunks.extents(reader, run, smaller_than=CHUNK_POINTS):
+        partial[extent.series_pk].append(extent)
+
+    series = [entry for entry in catalog.of_run(reader, run) if entry.key in fresh]
+    absorbed = {e.pk: _to_absorb(partial[e.pk], len(fresh[e.key]), run.has_ended) for e in series}
+    old = chunks.load(reader, [pk for pks in absorbed.values() for pk in pks])
+    rows: list[dict[str, Any]] = []
+    for entry in series:
+        points = merge([*(old[pk] for pk in absorbed[entry.pk]), fresh[entry.key]])
+        rows.extend(chunks.pack(run, entry.pk, points))
+    return Seal(run, list(old), rows)
+
+
+def commit(tx: Transaction, run: Run, seal: Seal) -> bool:
+    """`run` must be locked. False if another replica has sealed it since the snapshot."""
+    if (run.pk, run.sealed_batch) != (seal.run.pk, seal.run.sealed_batch):
+        return False
+    chunks.replace(tx, seal.replaced, seal.rows)
+    journal.discard(tx, run, through=seal.run.last_batch)
+    left = run.journal_points - seal.run.journal_points
+    runs.change(tx, run, sealed_batch=seal.run.last_batch, journal_points=left)
+    return True
+
+
+def _to_absorb(partial: list[Extent], fresh_size: int, final: bool) -> list[int]:
+    """Which of a series' partly filled chunks to rewrite together with its new points.
+
+    Only chunks of like size are merged until a whole one can be filled, so a point is rewritten
+    a few times and not at every seal.
+    """
+    if final or fresh_size + sum(extent.size for extent in partial) >= CHUNK_POINTS:
+        return [extent.pk for extent in partial]
+    absorbed: list[int] = []
+    for extent in reversed(partial):
+        if extent.size > 2 * fresh_size:
+            break
+        absorbed.insert(0, extent.pk)
+        fresh_size += extent.size
+    return absorbed
