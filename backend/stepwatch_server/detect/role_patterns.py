@@ -1,0 +1,188 @@
+"""The table that maps metric names to roles. Patterns match the output of `spelling.words_of`."""
+
+import re
+from typing import NamedTuple
+
+
+class Pattern(NamedTuple):
+    role: str | None  # None: the name looks like a role's but means something else
+    words: re.Pattern[str]
+    dialect: str | None  # applies only when a sibling name has shown this dialect
+
+
+def _all(*phrases: str, unless: str = "") -> str:
+    """Matches names that hold every phrase as whole words, in any order."""
+    wanted = "".join(rf"(?=.*\b(?:{phrase})\b)" for phrase in phrases)
+    return wanted + (rf"(?!.*\b(?:{unless})\b)" if unless else "")
+
+
+def _only(phrase: str) -> str:
+    """Matches names that are this phrase, give or take words that add nothing to it."""
+    return rf"(?:{_FILLER} )*(?:{phrase})(?: {_FILLER})*$"
+
+
+_FILLER = r"(?:train|trainer|mean|total|step|batch|epoch|iter|global|running|smoothed|ema|stats|ppo|grpo|rl)"
+_EVAL = "eval|val|dev|holdout|(?<!reward )valid"
+_STATISTIC = "min|max|std|var|variance|p \\d+|quantile|percentile"
+_REWARD = "reward|return|score"
+_Q = r"q|qf|qs|y predictions"
+_NOT_Q = "loss|error|grad|norm|proj|learning rate|weight|attn|attention|gap|diff|bias|entropy|reg|penalty"
+_GPU = r"gpu|cuda"
+_GRAD_NORM = r"grad (?:global |total |l 2 )?g?norm|gnorm|norm grad|grad .*global norm"
+_BEFORE = "before|raw|unshaped|original|true|extrinsic|pre shaping"
+_AFTER = "after|shaped|rlhf|post shaping"
+_NOT_REWARD = (
+    "loss|length|kl|penalty|grad|norm|normalized|time|model|pred|predicted|error|scale|fraction|rate|count"
+    "|num|best|initial|change|advantage|chosen|rejected|margins?|accuracies|to go|q|value|clip|sum of|z"
+)
+
+# A sibling name that gives the framework, or the kind of training, away.
+DIALECTS = {
+    dialect: re.compile(words)
+    for dialect, words in {
+        "sb3": _all("policy grad loss|rollout episode reward mean|n updates|clip range|time fps"),
+        "llm_rl": _all("ppo kl|pg loss|pg clip fraction|ppo clip ratio|response length|vllm kl"),
+        "verl": _all("critic score"),
+        "openrlhf": _all("ppo clip ratio|group reward std|response clip ratio|vllm kl"),
+        "episodic": _all("loss pi|episode (?:return|reward|length)|total env interacts"),
+        "policy_gradient": _all(
+            "completion|zero (?:std|advantage)|clip (?:fraction|ratio)|approx kl|ppo kl|pg loss"
+            "|policy grad loss|reward (?:before|after)|advantage|(?<!episode )(?<!eval )reward std"
+        ),
+        "value_based": _all(f"{_Q}|exploration rate|epsilon|td|c 51", unless="proj|config|adam"),
+        "state_values": _all("v mean|mean v"),
+        "autoencoder": _all("recon|reconstruction|elbo|vae|distill|distillation|prior|posterior"),
+    }.items()
+}
+
+_TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
+    # A distributional critic's support. IQL logs statistics of V under the same names.
+    ("suggested_v_min", _all("suggested v min")),
+    ("suggested_v_max", _all("suggested v max")),
+    (None, _all("v min|v max"), "state_values"),
+    ("v_min", _all("v min|support min")),
+    ("v_max", _all("v max|support max")),
+    ("atom_count", _all("(?:n|num) atoms")),
+    ("edge_mass", _all("edge|boundary", "mass|prob|probability")),
+    ("support_coverage", _all("c 51|support|bounds|q", "coverage")),
+    ("target_min", _all("target|tz", "min", unless=f"{_NOT_Q}|length|kl")),
+    ("target_max", _all("target|tz", "max", unless=f"{_NOT_Q}|length|kl")),
+    # Settings, copies on another axis, and whole-run summaries.
+    (None, _all("config|hparams|hp|vs samples|vs tokens|coef|lambda|threshold|hist|histogram|best")),
+    # The machine.
+    ("gpu_errors", _all(_GPU, "errors?|ecc|xid")),
+    ("gpu_temperature", _all(_GPU, "temperature|temp")),
+    ("gpu_power", _all(_GPU, "power", unless="limit")),
+    ("gpu_memory", _all(f"{_GPU}|max active|max reserved|max allocated", "memory", unless="total|free")),
+    ("gpu_memory", _all("vram")),
+    ("gpu_utilization", _all(_GPU, "utilization")),
+    ("throughput", _all("throughput|fps|sps|tps|(?:per|tokens|samples) (?:s|sec|second)", unless=_EVAL)),
+    (None, _all("time|timing|timers?|runtime|ms|seconds|latency|duration|perf")),
+    # The optimiser.
+    ("learning_rate", _all("learning rate")),
+    ("exploration_rate", _all("exploration (?:rate|eps|epsilon)")),
+    ("exploration_rate", _only("(?:(?:rollout|agent|cur) )?(?:eps|epsilon)")),
+    ("loss_scale", _all("loss scale|loss scaler|grad scale|grad scaler|scaler scale|amp scale")),
+    ("skipped_total", _all("skipped total|total skipped")),
+    ("skipped_update", _all("skipped|found inf", unless="lines|minibatches|samples|groups|prompts|episode")),
+    ("grad_norm", _all(_GRAD_NORM, unless=r"var|std|clip|layers?|blocks?|weight|bias|h \d+|params?|count")),
+    ("grad_norm", _only("grad|grad l 2")),
+    (None, _all("grad", unless="policy grad")),
+    ("input_scale", _all("inputs?|obs|observations?|features?", "scale|std|rms", unless="drifted|loss")),
+    # KL and ratios.
+    ("log_ratio_limit", _all("log ratio limit")),
+    ("max_log_ratio", _all("log ratio", "max")),
+    (None, _all("kl", "k [123]|capped|target|beta|weight|min|max|std|ctl|clip|limit", unless="rollout corr")),
+    ("policy_loss", _all("policy loss", "with kl")),
+    ("mismatch_kl", _all("kl", "rollout corr|vllm|sglang|mismatch|inference|sampler")),
+    ("mismatch_kl", _all("probs? diff mean|log prob difference mean|rollout log prob abs diff")),
+    ("update_kl", _all("kl", "approx|ppo kl|old|mean kl loss|policy kl|update|previous", unless="reference")),
+    (None, _all("kl"), "autoencoder"),
+    (None, _all("kl", _EVAL)),
+    ("reference_kl", _all("kl", "reference|objective|penalty|actor kl loss")),
+    ("update_kl", _all("kl"), "episodic"),
+    ("reference_kl", _all("kl")),
+    # Fractions. "clip" means truncation beside a length, and PPO's clipping elsewhere.
+    (None, _all("prompt|terminated|aborted", unless="zero")),
+    (None, _all(_EVAL, "clip|clipped|truncated|entropy|zero|length|clamp|std|min|max")),
+    ("truncated_fraction", _all("completion|response|length", "clip ratio|clipped ratio|clip fraction")),
+    ("truncated_fraction", _all("truncated|hit max|overlong", "fraction|ratio|rate")),
+    ("zero_std_fraction", _all("zero (?:std|advantage|variance|var)", "fraction|ratio|rate")),
+    ("clamp_fraction", _all("clamp|clamped", "fraction|ratio|rate", unless=r"low|high|step \d+")),
+    (
+        "clip_fraction",
+        _all(
+            "clip (?:fraction|ratio|rate)|fraction clipped", unless="lower|low|high|vf|val|value|tis|min|max"
+        ),
+    ),
+    (None, _all("clip|clamp")),
+    # Entropy. `entropy_loss` is minus the entropy in SB3 and plus in the LLM frameworks.
+    ("negated_entropy", _all("entropy loss", unless="cross"), "sb3"),
+    ("entropy", _all("entropy loss", unless="cross"), "llm_rl"),
+    ("negated_entropy", _all("log pis?", unless=_STATISTIC)),
+    (None, _all("entropy", f"loss|objective|target|bonus|alpha|weight|beta|{_STATISTIC}", unless="cross")),
+    ("entropy", _all("entropy", unless="cross|attention|attn|router|codebook")),
+    # Q.
+    ("q_mean", _only("value scale")),
+    (None, _all(_Q, "target", unless="loss")),
+    ("q_std", _all(_Q, "std", unless=_NOT_Q)),
+    ("q_min", _all(_Q, "min", unless=_NOT_Q)),
+    ("q_max", _all(_Q, "max", unless=_NOT_Q)),
+    ("q_mean", _all(_Q, "mean|value|predictions|pred|estimate", unless=_NOT_Q)),
+    ("q_mean", _only(r"(?:critic )?qf?(?: \d)?")),
+    # Losses. Hugging Face's closing `train_loss` is one point, which no rule reads as a trend.
+    (
+        None,
+        _all("loss", "delta|alpha|aux|temperature|temp|beta|reg|z|balancing|balance|ppl|weight|unclipped"),
+    ),
+    (None, _all("loss", _STATISTIC)),
+    ("eval_loss", _all("loss|cross entropy|nll", _EVAL)),
+    ("policy_loss", _all("loss", "actor|pg|pi|surrogate|policy", unless="value|vf|critic|bc")),
+    ("critic_loss", _all("loss", "critic|value|vf|v|q|qf|td|baseline|bellman|dqn|c 51|iqn")),
+    ("critic_loss", _all("td error", unless=_STATISTIC)),
+    ("policy_loss", _only("loss(?: loss)?"), "policy_gradient"),
+    ("critic_loss", _only("loss(?: loss)?"), "value_based"),
+    ("loss", _only("(?:loss )?(?:global mean |lm |ce |nll |mse |sft |dpo |main )?loss")),
+    ("loss", _only("(?:loss )?(?:cross entropy|nll)(?: loss)?")),
+    ("loss_component", _all("loss")),
+    # Lengths.
+    ("length", _all("completion|response|episode|generation", "length|token count", unless=_STATISTIC)),
+    # Rewards. verl's critic/returns are targets, and its critic/rewards include the KL penalty.
+    (None, _all("critic return|non score")),
+    ("reward_after_shaping", _only("critic reward"), "verl"),
+    ("reward_after_shaping", _only("return"), "openrlhf"),
+    (None, _all("critic reward", _STATISTIC), "verl"),
+    (None, _all(_REWARD, _NOT_REWARD)),
+    (None, _all(_REWARD, f"{_BEFORE}|{_AFTER}", _STATISTIC)),
+    ("reward", _only("rollout raw reward")),
+    ("reward_before_shaping", _all(_REWARD, _BEFORE)),
+    ("reward_after_shaping", _all(_REWARD, _AFTER)),
+    *(
+        (role, _only(rf"(?:(?:rollout|critic|group|episode|expl|{word}) )*(?:{_REWARD})(?: {word})?"))
+        for role, word in [
+            ("reward", "mean"),
+            ("reward_std", "std"),
+            ("reward_min", "min"),
+            ("reward_max", "max"),
+        ]
+    ),
+    (None, _all(_REWARD, _STATISTIC)),
+    ("reward_component", _all("reward", "component|func|fn|bonus", unless=_EVAL)),
+    ("eval_reward", _all(_EVAL, _REWARD, unless="aux|func|fn")),
+    ("eval_reward", _all("val core", "mean")),
+    ("eval_reward", _all("eval", r"pass (?:at )?\d+")),
+    (
+        "reward",
+        _all("reward|return", "episode|total reward|expl|exploration|env|collect|collector", unless="policy"),
+    ),
+    (
+        "reward",
+        _only(
+            rf"(?:(?:objective|rollout|actor|agent|results|game|moving|rolling|cumulative|last|\d+|mean) )*"
+            rf"(?:{_REWARD})(?: (?:reward|mean|per episode|episode|last|moving|\d+))*"
+        ),
+    ),
+    ("reward_component", _all("reward", unless="policy reward")),
+]
+
+PATTERNS = tuple(Pattern(row[0], re.compile(row[1]), row[2] if len(row) == 3 else None) for row in _TABLE)

@@ -1,0 +1,139 @@
+"""Decides which of a run's series get a track."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import isfinite
+from typing import NamedTuple
+
+from stepwatch_server.detect.condition import RunView
+from stepwatch_server.detect.roles import RoleBook
+from stepwatch_server.detect.track import Track
+
+# These bound the work on a run with thousands of names. Series beyond them are checked for non-finite values.
+MAX_TRACKS_PER_ROLE = 16
+MAX_TRACKS_FOR_USERS = 512
+MAX_SIDE_TRACKS_PER_ROLE = 64
+_MAX_LAYOUTS = 8192
+
+
+class Layout(NamedTuple):
+    """Where the columns of rows with one set of names, from one rank, go."""
+
+    tracked: list[tuple[int, Track]]
+    has_untracked: bool
+
+
+class SeriesTable:
+    """The tracks of a run.
+
+    A metric that a rule reads is followed on the lowest rank that logs it. Any other series gets a side
+    track from its first non-finite value on.
+    """
+
+    def __init__(
+        self, book: RoleBook, roles_read: frozenset[str], users_read: Callable[[str, str | None], bool]
+    ):
+        self.book = book
+        self.followed: dict[str, Track] = {}
+        self.side: dict[tuple[str, int], Track] = {}
+        self.ranks: set[int] = set()
+        self.changed = False  # tracks or roles are not as the watches were last wired
+        self._roles_read = roles_read
+        self._users_read = users_read
+        self._layouts: dict[tuple[int, tuple[str, ...]], Layout] = {}
+
+    def adopt(
+        self, names: Iterable[str], ranks: Iterable[int], followed: Iterable[Track], side: Iterable[Track]
+    ) -> None:
+        """Carry on from an earlier table."""
+        self.book.learn(names)
+        self.ranks.update(ranks)
+        self.followed = {track.metric: track for track in followed}
+        self.side = {(track.metric, track.rank): track for track in side}
+        self._refresh_roles()
+
+    def layout(self, names: tuple[str, ...], rank: int, values: Sequence[float]) -> Layout:
+        """The layout for a row, opening the tracks that it calls for."""
+        layout = self._layouts.get((rank, names))
+        if layout is None or (layout.has_untracked and not isfinite(sum(values))):
+            layout = self._admit(names, rank, values)
+        return layout
+
+    def _admit(self, names: tuple[str, ...], rank: int, values: Sequence[float]) -> Layout:
+        self.ranks.add(rank)
+        suspects = [
+            (name, name in self.book.names)
+            for name, value in zip(names, values, strict=True)
+            if not isfinite(value) and self._find(name, rank) is None
+        ]
+        if (rank, names) not in self._layouts:
+            dialects = self.book.dialects
+            self.book.learn(names)
+            if self.book.dialects != dialects:
+                self._refresh_roles()
+                self._layouts.clear()
+            for name in names:
+                self._follow(name, rank)
+        for name, was_finite in suspects:
+            self._open_side_track(name, rank, was_finite)
+        if len(self._layouts) >= _MAX_LAYOUTS:
+            self._layouts.clear()
+        if (rank, names) not in self._layouts:
+            tracked = [
+                (column, track) for column, name in enumerate(names) if (track := self._find(name, rank))
+            ]
+            self._layouts[rank, names] = Layout(tracked, len(tracked) < len(names))
+        return self._layouts[rank, names]
+
+    def _find(self, name: str, rank: int) -> Track | None:
+        track = self.followed.get(name)
+        return track if track is not None and track.rank == rank else self.side.get((name, rank))
+
+    def _refresh_roles(self) -> None:
+        for track in self.tracks():
+            track.role, known = self.book.roles.get(track.metric), track.role
+            if track.role != known:
+                self._note_change()
+
+    def _follow(self, name: str, rank: int) -> None:
+        known = self.followed.get(name)
+        role = self.book.roles.get(name)
+        if known is None and not self._has_room_for(name, role):
+            return
+        if known is not None:
+            if known.rank <= rank:
+                return
+            if known.nonfinite_count:
+                self.side[name, known.rank] = known
+        self.followed[name] = self.side.get((name, rank)) or Track(name, rank, role)
+        self.side.pop((name, rank), None)
+        self._note_change()
+
+    def _has_room_for(self, name: str, role: str | None) -> bool:
+        if self._users_read(name, role) and len(self.followed) < MAX_TRACKS_FOR_USERS:
+            return True
+        if role not in self._roles_read:
+            return False
+        return sum(track.role == role for track in self.followed.values()) < MAX_TRACKS_PER_ROLE
+
+    def _open_side_track(self, name: str, rank: int, was_finite: bool) -> None:
+        role = self.book.roles.get(name)
+        if self._find(name, rank) is None and (
+            sum(track.role == role for track in self.side.values()) < MAX_SIDE_TRACKS_PER_ROLE
+        ):
+            self.side[name, rank] = Track(name, rank, role, was_finite=was_finite)
+            self._note_change()
+
+    def _note_change(self) -> None:
+        self.changed = True
+        self._layouts.clear()
+
+    def tracks(self) -> list[Track]:
+        return [*self.followed.values(), *self.side.values()]
+
+    def fill(self, run: RunView) -> None:
+        """Show conditions the followed series, by name, so that column order cannot matter."""
+        run.by_metric = dict(sorted(self.followed.items()))
+        run.by_role = {}
+        for track in run.by_metric.values():
+            if track.role:
+                run.by_role.setdefault(track.role, []).append(track)
