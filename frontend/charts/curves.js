@@ -1,0 +1,64 @@
+// Arithmetic on sampled curves.
+
+/** The index of the entry closest to `target`. @param {number[]} sorted @param {number} target */
+export function nearestIndex(sorted, target) {
+  const after = firstAtLeast(sorted, target);
+  if (after === sorted.length) return after - 1;
+  return after > 0 && target - sorted[after - 1] < sorted[after] - target ? after - 1 : after;
+}
+
+/** The curve's value at `x`, or NaN outside it. @param {number[]} xs in rising order @param {number[]} ys @param {number} x */
+export function interpolate(xs, ys, x) {
+  const after = firstAtLeast(xs, x);
+  if (xs[after] === x) return ys[after];
+  if (after === 0 || after === xs.length) return Number.NaN;
+  const share = (x - xs[after - 1]) / (xs[after] - xs[after - 1]);
+  return ys[after - 1] + share * (ys[after] - ys[after - 1]);
+}
+
+/**
+ * An exponential moving average run both ways, so that a change shows where it happened and not later.
+ * Values that are not finite stay gaps.
+ * @param {number[]} values @param {number} weight from 0 (none) to just under 1
+ */
+export function smooth(values, weight) {
+  /** @param {number[]} input */
+  function average(input) {
+    let sum = 0;
+    let mass = 0;
+    return input.map((value) => {
+      if (!Number.isFinite(value)) return value;
+      sum = sum * weight + value;
+      mass = mass * weight + 1;
+      return sum / mass;
+    });
+  }
+  const backward = average(values.toReversed()).reverse();
+  return average(values).map((value, i) => (value + backward[i]) / 2);
+}
+
+/** The least and greatest finite values, or null if there are none. @param {number[][]} lists @returns {[number, number] | null} */
+export function extent(lists) {
+  let low = Infinity;
+  let high = -Infinity;
+  for (const list of lists) {
+    for (const value of list) {
+      if (!Number.isFinite(value)) continue;
+      if (value < low) low = value;
+      if (value > high) high = value;
+    }
+  }
+  return low <= high ? [low, high] : null;
+}
+
+/** @param {number[]} sorted @param {number} target */
+function firstAtLeast(sorted, target) {
+  let low = 0;
+  let high = sorted.length;
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (sorted[middle] < target) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}

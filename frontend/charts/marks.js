@@ -1,0 +1,125 @@
+// What a chart draws besides its curves: alerts, events, levels, and values that are not finite.
+
+/** @import { Scale } from "./scale.js" */
+/** @import { Level, Line, Moment, Span } from "./types.js" */
+/** @import { XAxis } from "./x-axis.js" */
+import { formatNumber } from "../lib/format.js";
+import { themeValue } from "./palette.js";
+import { escapeLabel } from "./plotly.js";
+
+/** @typedef {{shapes: object[], annotations: object[]}} Marks */
+
+export const MOMENT_GLYPHS = { annotation: "●", checkpoint: "◆", restart: "↻", request: "■" };
+export const NON_FINITE = [
+  { value: Number.NaN, symbol: "x-thin", glyph: "×", height: 0.97 },
+  { value: Infinity, symbol: "triangle-up", glyph: "▲", height: 0.97 },
+  { value: -Infinity, symbol: "triangle-down", glyph: "▼", height: 0.03 },
+];
+/** Marks of one kind that fall in the same one of this many columns would overlap, and are drawn once. */
+const COLUMNS = 60;
+
+/** @param {Line[]} lines @param {XAxis} axis @param {[number, number]} yRange */
+export function nonFiniteMarks(lines, axis, [low, high]) {
+  const faulty = lines.filter((line) => !line.values.every(Number.isFinite));
+  return NON_FINITE.flatMap(({ value, symbol, height }) =>
+    faulty.flatMap((line) => {
+      const all = axis.positions(line).filter((_, i) => Object.is(line.values[i], value));
+      const x = thinned(all, (position) => position, axis);
+      // Among several lines, the colour says whose value it was.
+      const color = themeValue(lines.length > 1 ? line.color : "critical");
+      const marker = { symbol, color, size: 7, line: { color, width: 1.5 } };
+      const y = x.map(() => low + (high - low) * height);
+      const name = formatNumber(value);
+      return x.length ? [{ type: "scatter", mode: "markers", name, x, y, marker, cliponaxis: false }] : [];
+    }),
+  );
+}
+
+/** @param {Span[]} spans @param {XAxis} axis @returns {Marks} */
+export function spanMarks(spans, axis) {
+  const [first, last] = axis.steps;
+  const visible = spans.filter((span) => span.from <= last && (span.to ?? Infinity) >= first);
+  /** @param {number} step @param {number} edge where it goes if it lies beyond the data */
+  const within = (step, edge) => (step > first && step < last ? axis.place(step) : edge);
+  const shapes = visible.flatMap(({ from, to, severity, elsewhere }) => {
+    const color = themeValue(severity);
+    const x0 = within(from, axis.range[from >= last ? 1 : 0]);
+    const x1 = within(to ?? last, axis.range[1]);
+    const shade = { ...upright("rect", x0, x1), fillcolor: color, opacity: 0.09, line: { width: 0 } };
+    const line = { color, width: 1, dash: elsewhere ? "dot" : "solid" };
+    const onset = { ...upright("line", x0, x0), name: "onset", opacity: 0.7, line };
+    return [...(elsewhere ? [] : [{ ...shade, name: severity }]), ...(from >= first ? [onset] : [])];
+  });
+  return { shapes, annotations: [] };
+}
+
+/** @param {Moment[]} moments @param {XAxis} axis @returns {Marks} */
+export function momentMarks(moments, axis) {
+  /** @type {Marks} */
+  const marks = { shapes: [], annotations: [] };
+  for (const [kind, glyph] of Object.entries(MOMENT_GLYPHS)) {
+    const all = moments.filter((moment) => moment.kind === kind);
+    for (const { step } of thinned(all, (moment) => axis.place(moment.step), axis)) {
+      const x = axis.place(step);
+      const font = { size: kind === "restart" ? 13 : 9 };
+      marks.annotations.push({
+        name: kind,
+        text: glyph,
+        x,
+        y: 0,
+        yref: "paper",
+        yshift: 3,
+        showarrow: false,
+        font,
+      });
+      // Checkpoints are frequent, and a line for each would bury the curve.
+      if (kind === "checkpoint") continue;
+      const line = { color: themeValue("muted"), width: 1, dash: kind === "restart" ? "4px,3px" : "dot" };
+      marks.shapes.push({ ...upright("line", x, x), name: kind, opacity: 0.6, line });
+    }
+  }
+  return marks;
+}
+
+/** A level beyond the axis is named at the edge, with an arrow. @param {Level[]} levels @param {Scale} scale @param {[number, number]} yRange @returns {Marks} */
+export function levelMarks(levels, scale, [low, high]) {
+  /** @type {Marks} */
+  const marks = { shapes: [], annotations: [] };
+  /** @type {number[]} */
+  const labelledAt = [];
+  for (const { value, label } of levels) {
+    const share = (scale.forward(value) - low) / (high - low);
+    if (!Number.isFinite(share)) continue;
+    const y = Math.max(0, Math.min(1, share));
+    const onPaper = { xref: "paper", yref: "paper" };
+    if (y === share) {
+      const line = { color: themeValue("muted"), width: 1, dash: "5px,4px" };
+      marks.shapes.push({ ...onPaper, type: "line", name: "level", x0: 0, x1: 1, y0: y, y1: y, line });
+    }
+    if (labelledAt.some((other) => Math.abs(other - y) < 0.1)) continue;
+    labelledAt.push(y);
+    const arrow = share > 1 ? "↑ " : share < 0 ? "↓ " : "";
+    const text = escapeLabel(`${arrow}${label}: ${formatNumber(value, 3)}`);
+    const anchor = { x: 0, y, xanchor: "left", yanchor: y > 0.85 ? "top" : "bottom" };
+    marks.annotations.push({ ...onPaper, ...anchor, text, showarrow: false, font: { size: 10 } });
+  }
+  return marks;
+}
+
+/** @param {"line" | "rect"} type @param {number} x0 @param {number} x1 */
+const upright = (type, x0, x1) => ({ type, x0, x1, yref: "paper", y0: 0, y1: 1, layer: "below" });
+
+/**
+ * The first item in each column of the axis.
+ * @template Item
+ * @param {Item[]} items @param {(item: Item) => number} positionOf @param {XAxis} axis
+ */
+function thinned(items, positionOf, { range: [low, high] }) {
+  const taken = new Set();
+  return items.filter((item) => {
+    const column = ((positionOf(item) - low) / (high - low)) * COLUMNS;
+    return (
+      column >= 0 && column <= COLUMNS && !taken.has(Math.floor(column)) && taken.add(Math.floor(column))
+    );
+  });
+}

@@ -1,0 +1,144 @@
+// Turns a figure into Plotly's traces and layout.
+
+/** @import { Scale, ScaleName } from "./scale.js" */
+/** @import { Band, Figure, Line, View } from "./types.js" */
+/** @import { XAxis } from "./x-axis.js" */
+import { extent, smooth } from "./curves.js";
+import { levelMarks, momentMarks, nonFiniteMarks, spanMarks } from "./marks.js";
+import { themeValue } from "./palette.js";
+import { escapeLabel } from "./plotly.js";
+import { makeScale, quantile } from "./scale.js";
+import { labelled } from "./x-axis.js";
+
+/** Fixed, so that charts line up and Plotly need not measure its labels. */
+export const MARGIN = { l: 50, r: 14, t: 8, b: 22 };
+/** Fewer points than this are drawn as they are. */
+const LEAST_TO_SMOOTH = 40;
+
+/**
+ * @param {Figure} figure
+ * @param {{axis: XAxis, scaleName: ScaleName, view: View, width: number, height: number}} options
+ */
+export function toPlot(figure, { axis, scaleName, view, width, height }) {
+  const { lines, bands = [], spans = [], moments = [], levels = [] } = figure;
+  const scale = makeScale(scaleName, valuesOf(figure));
+  const yRange = fitRange(figure, scale, view.clipOutliers);
+  const xTicks = axis.ticks(Math.max(2, Math.floor(width / 100)));
+  const yTicks = labelled(scale.ticks(...yRange));
+  const marks = [spanMarks(spans, axis), momentMarks(moments, axis), levelMarks(levels, scale, yRange)];
+  const axisStyle = { type: "linear", zeroline: false, automargin: false, gridcolor: themeValue("grid") };
+
+  return {
+    data: [
+      ...bands.map((band) => bandTrace(band, axis, scale)),
+      ...lines.flatMap((line) => lineTraces(line, axis, scale, view.smoothing)),
+      ...nonFiniteMarks(lines, axis, yRange),
+    ],
+    layout: {
+      width,
+      height,
+      margin: { ...MARGIN, pad: 3, autoexpand: false },
+      font: { family: themeValue("font"), size: 11, color: themeValue("muted") },
+      paper_bgcolor: "rgba(0,0,0,0)",
+      plot_bgcolor: "rgba(0,0,0,0)",
+      showlegend: false,
+      hovermode: false,
+      // On a touch screen a drag has to scroll the page.
+      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+      xaxis: {
+        ...axisStyle,
+        range: [...axis.range],
+        showgrid: false,
+        tickangle: 0,
+        tickvals: xTicks.map(([position]) => position),
+        ticktext: xTicks.map(([, label]) => label),
+      },
+      yaxis: {
+        ...axisStyle,
+        range: yRange,
+        fixedrange: true,
+        tickvals: yTicks.map(([value]) => scale.forward(value)),
+        ticktext: yTicks.map(([, label]) => label),
+      },
+      shapes: marks.flatMap((mark) => mark.shapes),
+      annotations: marks.flatMap((mark) => mark.annotations),
+    },
+  };
+}
+
+/** The values that decide a chart's scale. @param {Figure} figure */
+export const valuesOf = ({ lines }) =>
+  /** @type {number[]} */ ([]).concat(...lines.map((line) => line.values));
+
+/** Shows every finite point unless asked not to, and any level that would not flatten them. @param {Figure} figure @param {Scale} scale @param {boolean} clipOutliers @returns {[number, number]} */
+function fitRange({ lines, bands = [], levels = [] }, scale, clipOutliers) {
+  const curves = [...lines, ...bands.flatMap((band) => [band.low, band.high])];
+  const heights = curves.map((curve) => {
+    const all = curve.values.map(scale.forward);
+    if (!clipOutliers) return all;
+    const sorted = new Float64Array(all.filter(Number.isFinite)).sort();
+    return [quantile(sorted, 0.03), quantile(sorted, 0.97)];
+  });
+  const data = extent(heights) ?? [0, 1];
+  const reach = 2 * (data[1] - data[0] || Math.abs(data[0]) || 1);
+  const shown = levels
+    .map((level) => ({ ...level, height: scale.forward(level.value) }))
+    .filter(({ height, essential }) => essential || (height > data[0] - reach && height < data[1] + reach));
+  const [low, high] = extent([data, shown.map((level) => level.height)]) ?? data;
+  const flat = high - low <= Math.abs(high) * 1e-10;
+  const pad = flat ? Math.abs(high) * 0.1 || 1 : (high - low) * 0.08;
+  return [low - pad, high + pad];
+}
+
+/** @param {Line} line @param {XAxis} axis @param {Scale} scale @param {number} smoothing */
+function lineTraces(line, axis, scale, smoothing) {
+  const x = axis.positions(line);
+  const y = line.values.map(scale.forward);
+  const color = themeValue(line.color);
+  /** @param {number[]} heights @param {number} width @param {number} opacity */
+  const stroke = (heights, width, opacity) => ({
+    type: "scatter",
+    mode: "lines",
+    name: escapeLabel(line.label),
+    x,
+    y: heights.map((height) => (Number.isFinite(height) ? height : null)),
+    opacity,
+    line: { color, width, dash: line.dash ?? "solid" },
+  });
+
+  /** @type {object[]} */
+  const traces = [];
+  if (line.faint) traces.push(stroke(y, 1, 0.5));
+  else if (smoothing && y.length >= LEAST_TO_SMOOTH) {
+    traces.push(stroke(y, 1, 0.35), stroke(smooth(y, smoothing), 1.6, 1));
+  } else traces.push(stroke(y, 1.5, 1));
+
+  // A point with no finite neighbour has no line to show it.
+  /** @param {number} _ @param {number} i */
+  const alone = (_, i) => Number.isFinite(y[i]) && !Number.isFinite(y[i - 1]) && !Number.isFinite(y[i + 1]);
+  if (y.some(alone)) {
+    const dots = { x: x.filter(alone), y: y.filter(alone), marker: { color, size: 5 }, cliponaxis: false };
+    traces.push({ type: "scatter", mode: "markers", name: escapeLabel(line.label), ...dots });
+  }
+  return traces;
+}
+
+/** One polygon, since the two edges need not share their steps. @param {Band} band @param {XAxis} axis @param {Scale} scale */
+function bandTrace({ label, color, low, high }, axis, scale) {
+  /** @param {Band["low"]} edge */
+  const corners = (edge) =>
+    axis.positions(edge).map((position, i) => [position, scale.forward(edge.values[i])]);
+  const outline = [...corners(high), ...corners(low).reverse()].filter((point) =>
+    point.every(Number.isFinite),
+  );
+  return {
+    type: "scatter",
+    mode: "none",
+    name: escapeLabel(label),
+    x: outline.map(([x]) => x),
+    y: outline.map(([, y]) => y),
+    fill: "toself",
+    fillcolor: themeValue(color),
+    opacity: 0.14,
+  };
+}

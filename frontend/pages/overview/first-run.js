@@ -1,0 +1,34 @@
+// What the overview shows before any run exists.
+
+import { session } from "../../data/session.js";
+import { h } from "../../lib/dom.js";
+import { copyButton } from "../../ui/controls.js";
+import { card } from "../../ui/layout.js";
+
+export function firstRunGuide() {
+  const url = document.baseURI.replace(/\/$/, "");
+  const environment = `export STEPWATCH_URL=${url}${session.required ? " STEPWATCH_TOKEN=<your token>" : ""}`;
+  const authorization = session.required ? '  -H "Authorization: Bearer $STEPWATCH_TOKEN" \\\n' : "";
+  const ways = {
+    "Point your shell at this server": environment,
+    "Log from Python":
+      'import stepwatch\n\nrun = stepwatch.init(project="grpo")\nrun.log({"reward": reward, "kl": kl}, step=step)',
+    "Or from anything that speaks HTTP":
+      `curl ${url}/api/v1/runs/first/points \\\n${authorization}  -H "Content-Type: application/json" \\\n` +
+      `  -d '{"rows": [{"step": 1, "metrics": {"loss": 0.9}}]}'`,
+    "Or import logs that you already have": "stepwatch import path/to/logs",
+  };
+  return h(
+    "div",
+    { class: "first-run", "data-key": "first-run" },
+    h("h1", {}, "Send your first run"),
+    h(
+      "p",
+      { class: "muted" },
+      "It appears here as soon as it logs a point, already watched by the built-in rules.",
+    ),
+    Object.entries(ways).map(([title, code]) =>
+      card(title, copyButton(code, `Copy: ${title}`), h("pre", {}, code)),
+    ),
+  );
+}

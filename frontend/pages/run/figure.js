@@ -1,0 +1,102 @@
+// Builds a run chart's figure: its series, with the run's alerts, thresholds and events in place.
+
+/** @import { Band, Figure, Level, Line, Moment, Read, Span } from "../../charts/types.js" */
+/** @import { Series } from "../../data/series.js" */
+/** @import { Alert, Threshold, Timeline } from "../../data/types.js" */
+/** @import { Plan } from "../../charts/key-charts.js" */
+import { interpolate } from "../../charts/curves.js";
+import { metricsOf } from "../../charts/key-charts.js";
+import { lineStyle } from "../../charts/palette.js";
+
+/**
+ * @typedef {object} Backdrop what all of a run's charts have in common
+ * @property {string} run
+ * @property {Alert[]} alerts
+ * @property {Threshold[]} thresholds
+ * @property {Moment[]} moments
+ * @property {number | null} rank null for each metric's lowest
+ * @property {number[]} attempts earlier attempts to show behind the current line
+ */
+
+/** @param {Plan} plan @param {Backdrop} backdrop @param {Read} read @returns {Promise<Figure>} */
+export async function runFigure(plan, { run, alerts, thresholds, moments, rank, attempts }, read) {
+  /** @param {string} metric @param {number} [attempt] */
+  const series = (metric, attempt) => read({ run, metric, rank, attempt });
+  /** @param {string} metric */
+  const styleOf = (metric) => lineStyle(plan.lines.indexOf(metric));
+  /** @param {Promise<Series>} points @param {Omit<Line, "steps" | "values" | "x">} look @returns {Promise<Line>} */
+  const line = async (points, look) => ({ ...(await points), ...look });
+
+  const lines = [
+    ...plan.lines.flatMap((metric) =>
+      attempts.map((number) =>
+        line(series(metric, number), { label: `${metric}, attempt ${number}`, color: "muted", faint: true }),
+      ),
+    ),
+    ...plan.lines.map((metric) => line(series(metric), { label: metric, ...styleOf(metric) })),
+    ...(plan.limits ?? []).map((metric) =>
+      line(series(metric), { label: metric, color: "muted", dash: "dash" }),
+    ),
+  ];
+  const bands = (plan.bands ?? []).map(async (band) => {
+    const { color } = styleOf(band.around);
+    if ("deviation" in band) {
+      return deviationBand(color, ...(await Promise.all([series(band.around), series(band.deviation)])));
+    }
+    const [low, high] = await Promise.all([series(band.low), series(band.high)]);
+    return { label: "min to max", color, low, high };
+  });
+
+  const own = metricsOf(plan);
+  const [loadedLines, loadedBands] = await Promise.all([Promise.all(lines), Promise.all(bands)]);
+  return {
+    lines: loadedLines,
+    bands: loadedBands,
+    spans: alerts.flatMap((alert) => spanOf(alert, own)),
+    levels: levelsOf(
+      plan,
+      thresholds.filter(({ metric }) => own.includes(metric)),
+    ),
+    moments,
+  };
+}
+
+/** @param {Timeline} timeline @returns {Moment[]} */
+export function momentsOf({ events, attempts }) {
+  /** @type {Moment[]} */
+  const moments = [];
+  for (const { number, first_step: step } of attempts.slice(1)) {
+    if (step !== null) moments.push({ step, kind: "restart", label: `Restart: attempt ${number}` });
+  }
+  for (const { kind, step, text } of events) {
+    if (step === null || kind === "status") continue;
+    if (kind === "annotation") moments.push({ step, kind, label: text ?? "" });
+    else if (kind === "checkpoint") moments.push({ step, kind, label: `Checkpoint ${text ?? ""}` });
+    else moments.push({ step, kind: "request", label: `Asked to ${kind.replace("_request", "")}` });
+  }
+  return moments;
+}
+
+/** Other metrics' charts show only where a critical alert began. @param {Alert} alert @param {string[]} own @returns {Span[]} */
+function spanOf({ metric, severity, onset_step, resolved_step, step, state, title }, own) {
+  const elsewhere = metric === null || !own.includes(metric);
+  if (elsewhere && severity !== "critical") return [];
+  const to = state === "firing" ? null : (resolved_step ?? step);
+  return [{ from: onset_step, to, severity, label: title, elsewhere }];
+}
+
+/** @param {Plan} plan @param {Threshold[]} thresholds @returns {Level[]} */
+function levelsOf({ levels = [] }, thresholds) {
+  const all = [...levels, ...thresholds.map(({ value, label }) => ({ value: Number(value), label }))];
+  /** @param {Level} a @param {Level} b */
+  const same = (a, b) => a.value === b.value || a.label === b.label;
+  return all.filter((level, i) => all.findIndex((other) => same(level, other)) === i);
+}
+
+/** @param {string} color @param {Series} centre @param {Series} deviation @returns {Band} */
+function deviationBand(color, centre, deviation) {
+  const widths = centre.steps.map((step) => interpolate(deviation.steps, deviation.values, step));
+  /** @param {1 | -1} side */
+  const edge = (side) => ({ ...centre, values: centre.values.map((value, i) => value + side * widths[i]) });
+  return { label: "± std", color, low: edge(-1), high: edge(1) };
+}

@@ -1,0 +1,78 @@
+// The top of the run page: name, state, progress and actions.
+
+/** @import { Run } from "../../data/types.js" */
+import { runs } from "../../data/api.js";
+import { canEdit } from "../../data/session.js";
+import { link } from "../../lib/address.js";
+import { h } from "../../lib/dom.js";
+import { formatCount, formatDuration, formatPace } from "../../lib/format.js";
+import { severityBadge, statusLabel, tag, timeAgo } from "../../ui/badges.js";
+import { button, menu } from "../../ui/controls.js";
+import { annotateRun, askRun, deleteRun, editRun } from "./actions.js";
+
+/** @param {Run} run @param {() => unknown} onChanged */
+export function runHeading(run, onChanged) {
+  const title = h(
+    "div",
+    { class: "title-line" },
+    h("h1", {}, run.name),
+    severityBadge(run.health),
+    run.archived && tag("Archived"),
+    run.tags.map(tag),
+  );
+  const reason = run.status_reason && h("p", { class: "status-reason" }, run.status_reason);
+  return h(
+    "div",
+    { class: "page-heading" },
+    h("div", {}, title, h("p", { class: "facts" }, facts(run)), reason),
+    h("div", { class: "actions" }, actions(run, onChanged)),
+  );
+}
+
+/** @param {Run} run */
+function facts(run) {
+  const { step, total_steps: total, project } = run;
+  const pace = run.status === "running" && run.pace;
+  const texts = [
+    step !== null && `Step ${formatCount(step)}${total ? ` of ${formatCount(total)}` : ""}`,
+    pace && formatPace(pace),
+    pace && total && step !== null && step < total && `about ${formatDuration((total - step) / pace)} left`,
+    run.host,
+  ];
+  return [
+    h("a", { href: link("./", { project }) }, project),
+    statusLabel(run),
+    texts.filter(Boolean).map((text) => h("span", {}, text)),
+    h("span", {}, "last seen ", timeAgo(run.last_seen)),
+  ];
+}
+
+/** @param {Run} run @param {() => unknown} onChanged */
+function actions(run, onChanged) {
+  const item = { class: "menu-item" };
+  const exports = [
+    h("a", { ...item, href: runs.exportUrl(run.id, "csv"), download: `${run.id}.csv` }, "Export CSV"),
+    h(
+      "a",
+      { ...item, href: runs.exportUrl(run.id, "jsonl"), download: `${run.id}.jsonl` },
+      "Export JSON Lines",
+    ),
+  ];
+  const compare = h("a", { class: "button", href: link("compare", { run: run.id }) }, "Compare");
+  if (!canEdit()) return [compare, menu("More actions", exports)];
+  const archive = () => runs.edit(run.id, { archived: !run.archived }).then(onChanged);
+  return [
+    compare,
+    button("Edit", () => editRun(run, onChanged)),
+    menu("More actions", [
+      button("Annotate", () => annotateRun(run), item),
+      run.status === "running" && [
+        button("Ask to checkpoint", () => askRun(run, "checkpoint"), item),
+        button("Ask to stop", () => askRun(run, "stop"), item),
+      ],
+      exports,
+      button(run.archived ? "Unarchive" : "Archive", archive, item),
+      button("Delete", () => deleteRun(run), { class: "menu-item fault" }),
+    ]),
+  ];
+}

@@ -1,0 +1,111 @@
+// Which rules watch the run, and which metric plays which role for them.
+
+/** @import { Metric, RunDetail, Watcher } from "../../data/types.js" */
+/** @import { IconName } from "../../ui/icons.js" */
+/** @import { RunModel } from "./model.js" */
+import { runs } from "../../data/api.js";
+import { describeError } from "../../data/http.js";
+import { canEdit } from "../../data/session.js";
+import { query } from "../../lib/address.js";
+import { matcher } from "../../lib/collections.js";
+import { h } from "../../lib/dom.js";
+import { formatCount, naturalOrder } from "../../lib/format.js";
+import { button, searchBox, select } from "../../ui/controls.js";
+import { icon } from "../../ui/icons.js";
+import { card, note, row, table } from "../../ui/layout.js";
+import { whenLoaded } from "../../ui/states.js";
+import { toast } from "../../ui/toast.js";
+
+const MOST_METRICS = 60;
+/** In the order shown. @type {Record<Watcher["state"], [IconName, string]>} */
+const STATES = {
+  firing: ["critical", "Firing"],
+  error: ["failed", "Error"],
+  pending: ["warning", "Pending"],
+  watching: ["ok", "Watching"],
+  missing_inputs: ["info", "Lacks inputs"],
+  off: ["lost", "Off"],
+};
+
+/** @param {RunDetail} run @param {RunModel} model @param {() => void} render */
+export function watchingTab(run, model, render) {
+  const labels = model.roleLabels.value ?? {};
+  const search = searchBox("Find a metric", query.get("metric"), (metric) => {
+    query.set({ metric });
+    render();
+  });
+
+  /** @param {string} metric @param {string | null} role null for the automatic one */
+  async function assign(metric, role) {
+    const others = Object.entries(run.role_overrides).filter(([name]) => name !== metric);
+    try {
+      await runs.edit(run.id, { roles: Object.fromEntries(role ? [...others, [metric, role]] : others) });
+    } catch (error) {
+      toast(describeError(error), "critical");
+    }
+    await Promise.all([model.run, model.metrics, model.watchers].map((part) => part.reload()));
+  }
+
+  return h(
+    "div",
+    { class: "columns", "data-key": "watching" },
+    card(
+      "Rules",
+      null,
+      whenLoaded(model.watchers, "the rules", (watchers) => watcherTable(watchers, labels)),
+    ),
+    card(
+      "Roles",
+      search,
+      note("Rules and key charts follow a metric's role. Changing one judges the run afresh."),
+      whenLoaded(model.metrics, "the metrics", (metrics) => roleTable(metrics, run, labels, assign)),
+    ),
+  );
+}
+
+/** @param {Watcher[]} watchers @param {Record<string, string>} labels */
+function watcherTable(watchers, labels) {
+  const order = Object.keys(STATES);
+  const rows = watchers
+    .toSorted((a, b) => order.indexOf(a.state) - order.indexOf(b.state))
+    .map(({ rule, description, state, metrics, missing }) =>
+      row(
+        rule,
+        [h("code", {}, rule), h("div", { class: "detail" }, description)],
+        h("span", { class: `status ${state}` }, icon(STATES[state][0]), STATES[state][1]),
+        state === "missing_inputs"
+          ? h("span", { class: "muted" }, `Needs ${missing.map((role) => labels[role] ?? role).join(", ")}`)
+          : metrics.slice(0, 4).join(", ") + (metrics.length > 4 ? ` and ${metrics.length - 4} more` : ""),
+      ),
+    );
+  return table("Rules on this run", ["Rule", "State", "Inputs"], rows);
+}
+
+/**
+ * @param {Metric[]} metrics @param {RunDetail} run @param {Record<string, string>} labels
+ * @param {(metric: string, role: string | null) => Promise<void>} assign
+ */
+function roleTable(metrics, run, labels, assign) {
+  const matches = matcher(query.get("metric"));
+  const matching = metrics
+    .filter(({ name }) => matches(name))
+    .sort((a, b) => Number(!a.role) - Number(!b.role) || naturalOrder(a.name, b.name));
+  if (!matching.length) return note(metrics.length ? "No metric matches." : "No metrics yet.");
+  const rows = matching.slice(0, MOST_METRICS).map(({ name, role }) => {
+    const choice = select([["none", "No role"], ...Object.entries(labels)], role ?? "none", {
+      "aria-label": `Role of ${name}`,
+      disabled: !canEdit(),
+      onchange: (event) => assign(name, event.target.value),
+    });
+    const reset =
+      canEdit() &&
+      Object.hasOwn(run.role_overrides, name) &&
+      button("Reset", () => assign(name, null), { "aria-label": `Reset the role of ${name}` });
+    return row(name, h("code", {}, name), h("div", { class: "inline" }, choice, reset));
+  });
+  return [
+    table("Roles of metrics", ["Metric", "Role"], rows),
+    matching.length > MOST_METRICS &&
+      note(`Search to reach the other ${formatCount(matching.length - MOST_METRICS)}.`),
+  ];
+}

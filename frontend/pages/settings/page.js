@@ -1,0 +1,126 @@
+// Settings: the channels that incidents are sent to.
+
+/** @import { Channel } from "../../data/types.js" */
+/** @import { PageContext } from "../../shell/router.js" */
+import { channels } from "../../data/api.js";
+import { Resource } from "../../data/resource.js";
+import { canEdit } from "../../data/session.js";
+import { h, morph } from "../../lib/dom.js";
+import { plural } from "../../lib/format.js";
+import { every } from "../../lib/timing.js";
+import { severityBadge, tag, timeAgo } from "../../ui/badges.js";
+import { button } from "../../ui/controls.js";
+import { confirmDanger } from "../../ui/dialog.js";
+import { icon } from "../../ui/icons.js";
+import { card, pageHeading, row, table, unseen } from "../../ui/layout.js";
+import { emptyState, whenLoaded } from "../../ui/states.js";
+import { KINDS, openChannelDialog, SEVERITIES } from "./channel-dialog.js";
+
+/** @param {PageContext} page */
+export function mount({ outlet, signal, setTitle }) {
+  setTitle("Settings");
+  const heading = () =>
+    pageHeading("Settings", [
+      "Everything here can also be done through the ",
+      h("a", { href: "docs" }, "REST API"),
+      ".",
+    ]);
+  if (!canEdit()) {
+    morph(
+      outlet,
+      heading(),
+      emptyState("For admins only", "Sign in with an admin token to see and change channels."),
+    );
+    return;
+  }
+
+  const list = new Resource({
+    load: channels.list,
+    staleWhen: (change) => change.settings,
+    onSettled: render,
+    signal,
+  });
+  const reload = () => list.reload();
+  every(10_000, list.refresh, signal);
+  render();
+
+  function render() {
+    const add = button([icon("plus"), "Add a channel"], () => openChannelDialog(null, reload), {
+      class: "button primary",
+    });
+    morph(
+      outlet,
+      heading(),
+      card(
+        "Channels",
+        add,
+        whenLoaded(list, "the channels", (all) => channelTable(all, reload)),
+      ),
+    );
+  }
+}
+
+/** @param {Channel[]} all @param {() => unknown} onChanged */
+function channelTable(all, onChanged) {
+  if (!all.length) {
+    return emptyState(
+      "Nobody gets paged yet",
+      "Add a Slack incoming webhook, and critical incidents will be sent to it with a link to the run.",
+    );
+  }
+  const rows = all.map((channel) =>
+    row(
+      channel.id,
+      [
+        h(
+          "div",
+          { class: "title-line strong" },
+          channel.name,
+          channel.managed && tag("From the environment"),
+        ),
+        h("div", { class: "detail" }, new Map(KINDS).get(channel.kind)),
+      ],
+      [
+        new Map(SEVERITIES).get(channel.min_severity),
+        h("div", { class: "detail" }, channel.projects.join(", ") || "All projects"),
+      ],
+      delivery(channel),
+      h("div", { class: "actions" }, actions(channel, onChanged)),
+    ),
+  );
+  return table("Channel list", ["Channel", "Sends", "Last delivery", unseen("Actions")], rows);
+}
+
+/** @param {Channel} channel */
+function delivery({ last_delivery: last, waiting }) {
+  const details = [last && !last.ok && last.detail, waiting > 0 && `${plural(waiting, "message")} waiting`];
+  return [
+    last
+      ? h(
+          "div",
+          { class: "inline" },
+          last.ok ? severityBadge("ok", "Delivered") : severityBadge("critical", "Failed"),
+          timeAgo(last.time),
+        )
+      : h("span", { class: "muted" }, "Nothing sent yet"),
+    h("div", { class: "detail" }, details.filter(Boolean).join(" · ")),
+  ];
+}
+
+/** @param {Channel} channel @param {() => unknown} onChanged */
+function actions(channel, onChanged) {
+  const remove = () =>
+    confirmDanger(
+      "Remove this channel?",
+      `“${channel.name}” will get no more messages.`,
+      "Remove channel",
+      () => channels.remove(channel.id).then(onChanged),
+    );
+  return [
+    button("Send a test", () => channels.test(channel.id).then(onChanged)),
+    !channel.managed && [
+      button("Edit", () => openChannelDialog(channel, onChanged)),
+      button("Remove", remove),
+    ],
+  ];
+}
