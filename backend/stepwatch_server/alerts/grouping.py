@@ -11,14 +11,15 @@ _NEAR_SHARE = 0.1
 _NEAR_STEPS = 10
 
 
-def incident_for(finding: Finding, candidates: Iterable[Incident]) -> Incident | None:
-    """The newest of the open incidents that a new finding is a symptom of."""
-    related = [incident for incident in candidates if _explains(incident, finding)]
+def incident_for(finding: Finding, attempt_pk: int | None, candidates: Iterable[Incident]) -> Incident | None:
+    """The open incident that a new finding is a symptom of: a critical one first, then the newest."""
+    related = [incident for incident in candidates if _explains(incident, finding, attempt_pk)]
     return max(related, key=lambda incident: (incident.severity == "critical", incident.id), default=None)
 
 
-def _explains(incident: Incident, finding: Finding) -> bool:
-    concurrent = [alert.finding for alert in incident.alerts if overlap(alert.finding, finding)]
+def _explains(incident: Incident, finding: Finding, attempt_pk: int | None) -> bool:
+    same_attempt = [alert.finding for alert in incident.alerts if alert.attempt_pk == attempt_pk]
+    concurrent = [other for other in same_attempt if overlap(other, finding)]
     # A broken run breaks in more and more ways, and whoever answers the page will see them all. Once they
     # have answered, trouble that starts much later is news.
     if incident.acknowledged_at is None and any(other.severity == "critical" for other in concurrent):

@@ -81,7 +81,8 @@ def resolve(tx: Transaction, run: Run, rules: Collection[str], now: float) -> No
     ledger = _Ledger(tx, run, now)
     for alert in ledger.alerts(rules):
         if alert.is_firing:
-            ledger.retire(alert, "recovered")
+            ending: Ending = "restarted" if ledger.predates_attempt(alert) else "recovered"
+            ledger.retire(alert, "ended" if run.has_ended else ending)
     ledger.settle()
 
 
@@ -168,9 +169,12 @@ class _Ledger:
         loaded = {alert.id: alert for incident in self._open.values() for alert in incident.alerts}
         return [loaded.get(alert.id, alert) for alert in alerts.of_run(self._tx, self._run, rules)]
 
+    def predates_attempt(self, alert: Alert) -> bool:
+        return alert.attempt_pk != self._attempt_pk
+
     def replaced_by_restart(self, stored: Sequence[Alert]) -> list[Alert]:
         """The alerts of earlier attempts whose steps the newest attempt has logged afresh."""
-        older = [alert for alert in stored if alert.attempt_pk != self._attempt_pk]
+        older = [alert for alert in stored if self.predates_attempt(alert)]
         metrics = {alert.finding.metric for alert in older if alert.finding.metric is not None}
         if self._attempt_pk is None or not metrics:
             return []
@@ -182,7 +186,7 @@ class _Ledger:
         ]
 
     def open(self, finding: Finding) -> Alert:
-        incident = grouping.incident_for(finding, self._open.values())
+        incident = grouping.incident_for(finding, self._attempt_pk, self._open.values())
         if incident is None:
             incident = incidents.add(self._tx, self._run, finding.severity, self._now)
             self._open[incident.id] = incident

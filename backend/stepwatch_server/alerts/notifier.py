@@ -33,12 +33,11 @@ _GRACE = 3.0
 class Notifier:
     """`delivered` and `failures` count this process's tries."""
 
-    def __init__(self, db: Database, settings: Settings, remind_after: float = 3600.0) -> None:
+    def __init__(self, db: Database, settings: Settings) -> None:
         self.delivered = 0
         self.failures = 0
         self._db = db
         self._settings = settings
-        self._remind_after = remind_after
         self._managed_url = (
             settings.slack_webhook.get_secret_value().strip() if settings.slack_webhook else None
         )
@@ -75,7 +74,7 @@ class Notifier:
                 removed = channels.managed(reader) is None
             if removed:  # by a replica that was started without the variable
                 self._db.write(self._prepare)
-        paging.follow_up(self._db, time.time(), self._remind_after)
+        paging.follow_up(self._db, time.time(), self._settings.remind_after)
 
     def _on_changes(self, changes: Collection[Change]) -> None:
         if any(change.kind in ("outbox", "everything") for change in changes):

@@ -1,5 +1,6 @@
 """The rules that the server runs: the built-in ones, then the rules file, then those saved by API."""
 
+import json
 import logging
 import threading
 from pathlib import Path
@@ -13,6 +14,7 @@ from stepwatch_server.store.transaction import Reader, Transaction
 log = logging.getLogger(__name__)
 
 MAX_SAVED_RULES = 200
+MAX_DEFINITION_LENGTH = 100_000
 
 _EDITIONS_KEPT = 4  # a reader whose snapshot predates an edit still asks for the edition before it
 
@@ -44,6 +46,12 @@ class RuleBook:
 
     def trial(self, name: str, definition: dict[str, Any]) -> RuleSet:
         """The one rule, as it would be if this were saved."""
+        text = json.dumps(definition)
+        if len(text) > MAX_DEFINITION_LENGTH:
+            raise InvalidInput(f"the definition is over the limit of {MAX_DEFINITION_LENGTH:,} characters")
+        # A rule's words end up in columns that PostgreSQL would refuse them in.
+        if "\\u0000" in text:
+            raise InvalidInput("the definition must not contain a NUL character")
         try:
             return self._base.with_rules({name: definition}).only(name)
         except RuleError as error:

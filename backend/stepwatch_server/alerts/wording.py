@@ -15,7 +15,8 @@ _WIDTH = 24
 _MIN_LEAD_IN = 20
 _ENDINGS = {
     "recovered": "It cleared at step {step:,}.",
-    "restarted": "The run was restarted from an earlier step.",
+    "restarted": "The run was restarted.",
+    "ended": "The run has reported its end.",
     "withdrawn": "The rules, run again over the run's data, no longer find it.",
 }
 

@@ -16,14 +16,14 @@ from stepwatch_server.store.schema.runs import runs
 from stepwatch_server.store.transaction import Reader, Transaction
 
 State = Literal["firing", "resolved"]
-# The condition ended; a restart replaced the steps; or the rules, run again, no longer find it.
-Ending = Literal["recovered", "restarted", "withdrawn"]
+# The condition cleared; the run was restarted; a stalled run ended; or a replay no longer finds it.
+Ending = Literal["recovered", "restarted", "ended", "withdrawn"]
 
 _MSGPACK = 1
 _decode = msgspec.msgpack.Decoder(Finding).decode
 
 # These follow from many failures and explain none, so an alert that says more leads them.
-_CONSEQUENCES = {"non_finite": 1, "no_progress": 2, "quiet": 2, "lost": 2, "run_failed": 2}
+_CONSEQUENCES = {"nonfinite": 1, "no_progress": 2, "quiet": 2, "lost": 2, "run_failed": 2}
 
 
 @dataclass(slots=True)

@@ -1,0 +1,93 @@
+"""Drives the alert lifecycle on a real database, with a clock that the test sets."""
+
+import time
+
+from stepwatch_server.alerts import lifecycle, paging
+from stepwatch_server.detect.finding import Finding
+from stepwatch_server.store import alerts, channels, events, incidents, outbox, runs, silences
+from stepwatch_server.store.alerts import Filter
+
+HOUR = 3600
+
+
+def finding(rule="divergence", step=100, severity="critical", **fields):
+    defaults = {"metric": "loss", "onset_step": step - 5, "fired_step": step, "message": f"{rule} at {step}"}
+    return Finding(rule=rule, severity=severity, step=step, **{"title": rule, **defaults, **fields})
+
+
+class Desk:
+    def __init__(self, db):
+        self.db = db
+        self.now = time.time()
+
+    def on_run(self, work, run="a"):
+        return self.db.write(lambda tx: work(tx, runs.lock_or_create(tx, run, self.now)), run_id=run)
+
+    def change_run(self, run="a", **values):
+        self.on_run(lambda tx, locked: runs.change(tx, locked, **values), run)
+
+    def record(self, *findings, run="a"):
+        self.on_run(lambda tx, locked: lifecycle.record(tx, locked, findings, self.now), run)
+
+    def reconcile(self, *findings, keep=()):
+        self.on_run(lambda tx, run: lifecycle.reconcile(tx, run, findings, self.now, keep))
+
+    def resolve(self, *rules):
+        self.on_run(lambda tx, run: lifecycle.resolve(tx, run, rules, self.now))
+
+    def acknowledge(self, by="ada"):
+        newest = self.incidents()[-1]
+        return self.db.write(lambda tx: lifecycle.acknowledge(tx, newest.id, by, self.now))
+
+    def silence(self, duration=HOUR, run=None, **matchers):
+        def work(tx):
+            locked = run and runs.lock_or_create(tx, run, self.now)
+            return silences.add(tx, run=locked, now=self.now, duration=duration, **matchers)
+
+        return self.db.write(work)
+
+    def checkpoint(self, step):
+        event = events.Event(events.new_id(), None, "checkpoint", step, self.now, f"ckpt-{step}", None)
+        self.on_run(lambda tx, run: events.add(tx, run, event))
+
+    def channel(self, url="http://127.0.0.1:1/never-called", kind="slack", **options):
+        return self.db.write(lambda tx: channels.add(tx, "team", kind, url, **options))
+
+    def wait(self, seconds, heard_from=True):
+        self.now += seconds
+        if heard_from:
+            self.change_run(last_seen=self.now)
+        paging.follow_up(self.db, self.now, remind_after=HOUR)
+
+    def notices(self, channel):
+        """What has been queued since the last call."""
+
+        def take(tx):
+            if claim := outbox.claim(tx, channel.id, self.now, 1, 1000):
+                outbox.settle(tx, claim, outbox.Outcome(self.now, True, "taken", list(claim.notices), 0))
+            return list(claim.notices.values()) if claim else []
+
+        return self.db.write(take)
+
+    def events(self, channel):
+        return [notice.event for notice in self.notices(channel)]
+
+    def alerts(self):
+        """Oldest first, as are `incidents`."""
+        with self.db.read() as reader:
+            return alerts.listed(reader, Filter())[::-1]
+
+    def incidents(self):
+        with self.db.read() as reader:
+            return incidents.listed(reader, Filter())[::-1]
+
+    def requests(self):
+        return self.on_run(lambda tx, run: events.of_run(tx, run, ["stop_request", "checkpoint_request"]))
+
+    def stored(self, channel):
+        with self.db.read() as reader:
+            return channels.get(reader, channel.id)
+
+    def depth(self):
+        with self.db.read() as reader:
+            return outbox.depth(reader)
