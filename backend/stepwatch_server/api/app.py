@@ -12,7 +12,19 @@ from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.api import access, health, mlflow, openapi, pages
 from stepwatch_server.api.bodies import BodyReader
 from stepwatch_server.api.replies import Problem, StrictJSON, explain_failures
-from stepwatch_server.api.routes import changes, export, metrics, points, runs, series, timeline
+from stepwatch_server.api.routes import (
+    alerts,
+    changes,
+    channels,
+    export,
+    metrics,
+    points,
+    rules,
+    runs,
+    series,
+    silences,
+    timeline,
+)
 from stepwatch_server.api.services import Services
 from stepwatch_server.api.stream import EventHub
 from stepwatch_server.ingest.service import Ingest
@@ -22,7 +34,7 @@ from stepwatch_server.store.database import Database
 from stepwatch_server.store.retention import Retention
 
 # Routes are tried in order, so the busiest come first.
-_ROUTES = (points, series, runs, metrics, timeline, export, changes)
+_ROUTES = (points, series, runs, metrics, timeline, export, changes, alerts, silences, rules, channels)
 
 
 def create_app(settings: Settings, db: Database) -> FastAPI:

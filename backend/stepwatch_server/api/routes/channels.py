@@ -19,7 +19,7 @@ router = APIRouter(tags=["Channels"])
 
 _TEST_PATIENCE = posting.TIMEOUT + 3
 
-Secret = Annotated[Text, Field(repr=False, json_schema_extra={"writeOnly": True})]
+Secret = Annotated[Text, Field(json_schema_extra={"writeOnly": True})]
 Projects = Annotated[list[Name], Field(max_length=1000, description="Empty for every project")]
 
 
