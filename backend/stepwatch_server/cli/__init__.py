@@ -16,6 +16,7 @@ _MODULES = {
     "alerts": "alerts",
     "export": "export",
     "token": "token",
+    "db": "db",
 }
 
 

@@ -62,6 +62,10 @@ class Database:
         """Like `submit`, but waits for the commit."""
         return self.submit(work, run_id=run_id).result()
 
+    def probe(self) -> Future[object]:
+        """A round trip through the write queue and its connection, which changes nothing."""
+        return self.submit(lambda tx: tx.connection.exec_driver_sql("SELECT 1").scalar())
+
     def close(self) -> None:
         self.writer.close()
         self.changes.close()
