@@ -47,12 +47,12 @@ class Postgres:
             **self._options,
         )
 
-    def start(self):
+    def start(self, durable=False):
         settings = {
             "listen_addresses": "127.0.0.1",
             "port": self.port,
             "unix_socket_directories": "",
-            "fsync": "off",  # tests kill processes, never the machine
+            "fsync": "on" if durable else "off",  # tests kill processes, never the machine
         }
         flags = [f"--{name}={value}" for name, value in settings.items()]
         with (self._folder / "log").open("ab") as log:
@@ -76,6 +76,15 @@ class Postgres:
     def crash(self):
         """Stop with no checkpoint, so that the next start recovers from the write-ahead log."""
         self._end(signal.SIGQUIT)
+
+    def fill_disk(self):
+        """Make every write to a file fail, until the next `start`."""
+        limit = require_program("prlimit")
+        subprocess.run([limit, f"--pid={self.process.pid}", "--fsize=0"], check=True, **self._options)
+        children = subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True, check=True)
+        for child in children.stdout.decode().split():
+            # Unchecked, since the first to fail takes the others with it.
+            subprocess.run([limit, f"--pid={child}", "--fsize=0"], stderr=subprocess.DEVNULL, **self._options)
 
     def _end(self, how):
         if self.process and self.process.poll() is None:

@@ -98,6 +98,7 @@ class _ServerMetrics(Collector):
         if stored is not None:
             yield _gauge("outbox_depth", "Notices that wait to be delivered", stored.waiting_notices)
             yield _gauge("points", "Points stored", stored.points)
+            yield _gauge("journal_points", "Points not yet sealed into chunks", stored.journal_points)
             yield _split("runs", "Runs stored", "status", Status, stored.runs_by_status)
             yield _split("alerts_firing", "Alerts firing", "severity", Severity, stored.firing_by_severity)
 

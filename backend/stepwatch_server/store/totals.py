@@ -14,16 +14,19 @@ class Totals(NamedTuple):
     runs_by_status: dict[str, int]
     firing_by_severity: dict[str, int]
     points: int
+    journal_points: int
     waiting_notices: int
 
 
 def read(reader: Reader) -> Totals:
-    by_status = select(runs.c.status, func.count(), func.sum(runs.c.point_count)).group_by(runs.c.status)
+    sums = func.sum(runs.c.point_count), func.sum(runs.c.journal_points)
+    by_status = select(runs.c.status, func.count(), *sums).group_by(runs.c.status)
     statuses = reader.execute(by_status).all()
     firing = select(alerts.c.severity, func.count()).where(alerts.c.resolved_at.is_(None))
     return Totals(
-        {status: count for status, count, _ in statuses},
+        {status: count for status, count, *_ in statuses},
         {row[0]: row[1] for row in reader.execute(firing.group_by(alerts.c.severity))},
-        sum(int(points) for _, _, points in statuses),
+        sum(int(points) for *_, points, _ in statuses),
+        sum(int(unsealed) for *_, unsealed in statuses),
         outbox.depth(reader),
     )

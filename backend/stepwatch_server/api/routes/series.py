@@ -21,6 +21,8 @@ from stepwatch_server.store.transaction import Reader
 
 router = APIRouter(tags=["Series"])
 
+_AXIS_POINTS = 50_000
+
 
 class _ChartQuery(BaseModel):
     max_points: int = Field(2000, ge=1, le=MAX_POINTS_PER_QUERY)
@@ -118,9 +120,9 @@ def _required(found: Series) -> Series:
 def _charts(reader: Reader, run: Run, found: list[Series], query: _ChartQuery) -> list[dict[str, Any]]:
     axis = None
     if query.x and query.x.startswith("metric:"):
-        # From the run's start, since the value in force at `from_step` may have been logged before it.
-        selection = replace(query.selection(), from_step=None, rank=None)
-        [axis] = series.query(reader, run, [query.x.removeprefix("metric:")], selection, MAX_POINTS_PER_QUERY)
+        # The whole run's, since a step in range may lie between two of its points that are not.
+        selection = replace(query.selection(), from_step=None, to_step=None, rank=None)
+        [axis] = series.query(reader, run, [query.x.removeprefix("metric:")], selection, _AXIS_POINTS)
 
     def x_of(one: Series) -> list[float | str] | None:
         if axis is not None:

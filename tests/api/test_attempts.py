@@ -1,0 +1,98 @@
+"""Restarts and ranks."""
+
+import json
+
+from tests.support.waiting import wait_for
+
+
+def flat(value, steps, name="x"):
+    return [(step, {name: value}) for step in steps]
+
+
+def status_after(server, run_id, **report):
+    reply = server.api.put(f"/runs/{run_id}", json=report)
+    assert reply.is_success, reply.text
+    return reply.json()["status"]
+
+
+def test_a_restart_supersedes_from_its_first_step_and_keeps_the_old_points(each_server, run_id):
+    server = each_server
+    server.log(run_id, flat(1, range(1001)), launch="first")
+    server.log(run_id, flat(2, range(500, 600)), launch="second")
+
+    assert server.series(run_id, "x")["values"] == [1] * 500 + [2] * 100
+    assert server.series(run_id, "x", attempt=1)["count"] == 1001
+    assert server.get(f"/runs/{run_id}")["step"] == 599
+    attempts = server.get(f"/runs/{run_id}/timeline")["attempts"]
+    assert [(a["number"], a["launch"], a["first_step"]) for a in attempts] == [
+        (1, "first", 0),
+        (2, "second", 500),
+    ]
+
+
+def test_attempts_are_ordered_by_start_and_not_by_arrival(each_server, run_id):
+    each_server.log(run_id, flat(2, range(5, 8)), launch="new", launch_time=2000)
+    each_server.log(run_id, flat(1, range(10)), launch="old", launch_time=1000)
+    assert status_after(each_server, run_id, status="failed", launch="old", launch_time=1000) == "running"
+    assert each_server.series(run_id, "x")["values"] == [1] * 5 + [2] * 3
+
+
+def test_supersession_is_per_metric(server, run_id):
+    server.log(run_id, flat(1, range(10)), launch="training")
+    server.log(run_id, flat(9, [3], name="eval/score"), launch="evaluation")
+    assert server.series(run_id, "x")["count"] == 10
+    assert server.get(f"/runs/{run_id}")["step"] == 9
+
+
+def test_a_small_step_is_not_a_restart(server, run_id):
+    server.log(run_id, [*flat(1, [4000]), *flat(2, [1000], name="eval")], launch="only")
+    server.log(run_id, flat(3, [1000]))
+    assert server.series(run_id, "x")["steps"] == [1000, 4000]
+    assert len(server.get(f"/runs/{run_id}/timeline")["attempts"]) == 1
+
+
+def test_a_series_follows_the_lowest_rank_that_logs_it(each_server, run_id):
+    for rank in (7, 2):
+        each_server.log(run_id, flat(rank, [1]), launch="job", rank=rank)
+    each_server.log(run_id, flat(7, [1], name="only"), launch="job", rank=7)
+    assert each_server.series(run_id, "x")["values"] == [2]
+    assert each_server.series(run_id, "x", rank=7)["values"] == [7]
+    assert each_server.series(run_id, "only")["rank"] == 7
+
+
+def test_the_worst_ending_of_a_launch_stands(server, run_id):
+    for rank in (0, 1):
+        server.log(run_id, flat(1, [1]), launch="job", rank=rank)
+    assert status_after(server, run_id, status="finished", launch="job", rank=1) == "running"
+    assert status_after(server, run_id, status="failed", launch="job", rank=1) == "failed"
+    assert status_after(server, run_id, status="finished", launch="job", rank=0) == "failed"
+    assert status_after(server, run_id, launch="next") == "running"
+
+
+def test_an_export_holds_every_attempt_and_rank(each_server, run_id):
+    def exported(**params):
+        return list(
+            map(json.loads, each_server.api.get(f"/runs/{run_id}/export", params=params).iter_lines())
+        )
+
+    each_server.log(run_id, flat(1, [1, 2]), launch="first")
+    each_server.log(run_id, flat(2, [2]), launch="second")
+    each_server.log(run_id, flat(3, [2]), launch="second", rank=1)
+    assert [(row["attempt"], row["rank"], row["step"], row["metrics"]["x"]) for row in exported()] == [
+        (1, 0, 1, 1),
+        (1, 0, 2, 1),
+        (2, 0, 2, 2),
+        (2, 1, 2, 3),
+    ]
+    assert exported(view="current") == [{"step": 1, "metrics": {"x": 1}}, {"step": 2, "metrics": {"x": 2}}]
+
+
+def test_a_request_reaches_only_the_attempt_that_it_was_made_of(each_server, run_id):
+    def heard(launch):
+        reply = each_server.api.post(f"/runs/{run_id}/heartbeat", json={"launch": launch})
+        return [(asked["action"], asked["reason"]) for asked in reply.json()["requests"]]
+
+    assert heard("first") == []
+    each_server.api.post(f"/runs/{run_id}/requests", json={"action": "stop", "reason": "diverged"})
+    assert wait_for(lambda: heard("first")) == [("stop", "diverged")]
+    assert heard("second") == []
