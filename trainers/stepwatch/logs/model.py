@@ -15,6 +15,10 @@ class LogError(Exception):
         self.source = source
 
 
+class NotALog(LogError):
+    """A file without metrics: an error when it was asked for by name, and no news in a folder."""
+
+
 @dataclass(frozen=True)
 class Restart:
     """The rows that follow belong to a new attempt: the job was started again."""
@@ -22,10 +26,12 @@ class Restart:
 
 @dataclass
 class RunLog:
-    """One run, as its log files tell it."""
+    """One run, as its log files tell it. `skipped` and `notes` are complete once `rows` is exhausted."""
 
     source: str
     name: str
     config: dict[str, Any] = field(default_factory=dict)
     rows: Iterator[Row | Restart] = field(default_factory=lambda: iter(()))
-    skipped: int = 0  # lines that could not be read; known once `rows` is exhausted
+    skipped: int = 0  # lines or records that could not be read
+    notes: list[str] = field(default_factory=list)  # what was skipped or assumed, for the user to see
+    total_steps: int | None = None

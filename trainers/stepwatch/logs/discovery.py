@@ -1,0 +1,141 @@
+"""Which files make up which run, and what the run is called."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from fnmatch import fnmatch
+from pathlib import Path
+
+from stepwatch.logs.files import STDIN
+
+_SUFFIXES = "jsonl|ndjson|json|csv|tsv|txt|log|out|err"
+_LOG_NAME = re.compile(rf"(.+\.(?:{_SUFFIXES}))(?:\.(\d{{1,4}})|[.-](\d{{4}}[\d_-]{{4,}}))?(?:\.gz)?", re.I)
+_SUFFIX = re.compile(rf"\.(?:{_SUFFIXES}|md)$", re.IGNORECASE)
+_CHECKPOINT = re.compile(r"(?:tmp-)?checkpoint-\d+")
+_BARE_METRIC_ROW = re.compile(rb"\d+,\d+,[^,\s]+\r?\n")
+_SKIPPED_FOLDERS = frozenset({"node_modules", "__pycache__", "site-packages"})
+# Names that say nothing about the run, which is then called after its folder.
+_PLAIN_STEMS = re.compile(
+    r"trainer_(state|log)|progress|results?|metrics|log(s|ging)?|output|train(ing)?(_log)?|(wandb-)?history"
+    r"|(\d+\.)?monitor|stdout|nohup",
+    re.IGNORECASE,
+)
+_PLAIN_FOLDERS = re.compile(r"version_\d+|train|validation|eval|files|logs?|tb|tensorboard|summaries|\d{1,3}")
+# Stable-Baselines3 and RLlib write the same numbers in several formats side by side. Best first.
+_TWINS = ("events", "progress.csv", "progress.json", "result.json", "log.txt")
+
+
+class Kind(Enum):
+    """The values are part of run ids."""
+
+    TEXT = "text"  # one file, after the older parts that rotation has renamed
+    EVENTS = "events"  # a folder's TensorBoard files
+    CHECKPOINTS = "checkpoints"  # trainer_state.json files, each with the history up to its checkpoint
+    METRIC_FILES = "metrics"  # a folder of headerless files, one to a metric, as d3rlpy writes them
+
+
+@dataclass(frozen=True)
+class FileGroup:
+    kind: Kind
+    home: Path  # stands for the run, whichever of its files exist
+    paths: tuple[Path, ...]
+    discovered: bool
+
+    @property
+    def source(self) -> str:
+        return str(self.paths[0] if len(self.paths) == 1 else self.home)
+
+    @property
+    def folder(self) -> Path:
+        return self.home.parent if self.kind is Kind.TEXT else self.home
+
+    @property
+    def name(self) -> str:
+        if self.home == STDIN:
+            return "stdin"
+        stem = stem_of(self.home) if self.kind is Kind.TEXT else ""
+        if stem and not _PLAIN_STEMS.fullmatch(stem):
+            return stem
+        parts = [stem] if "monitor" in stem else []
+        for folder in reversed(self.folder.resolve().parts[1:]):
+            parts.insert(0, folder)
+            if not _PLAIN_FOLDERS.fullmatch(folder):
+                break
+        return "/".join(parts) or stem or "run"
+
+
+def stem_of(path: Path) -> str:
+    return _SUFFIX.sub("", re.sub(r"(?i)\.gz$", "", path.name))
+
+
+def group_files(paths: Iterable[Path], discovered: bool) -> list[FileGroup]:
+    """The runs that the files make up, in the order of their first files."""
+    members: dict[tuple[Kind, Path], list[Path]] = {}
+    for path in dict.fromkeys(paths):
+        members.setdefault(_home_of(path), []).append(path)
+    return [
+        FileGroup(kind, home, tuple(sorted(files, key=_age if kind is Kind.TEXT else str)), discovered)
+        for (kind, home), files in members.items()
+    ]
+
+
+def find_files(folder: Path, exclude: Sequence[str] = ()) -> Iterator[Path]:
+    """The files below the folder whose names could be a log's. `exclude` has globs for names or paths."""
+
+    def is_wanted(path: Path) -> bool:
+        relative = path.relative_to(folder).as_posix()
+        is_excluded = any(fnmatch(relative, glob) or fnmatch(path.name, glob) for glob in exclude)
+        # A link such as latest.log would make a second run of its target.
+        is_alias = path.is_symlink() and Path(os.path.realpath(path)).is_relative_to(folder.resolve())
+        return not (is_excluded or is_alias or path.name.startswith("."))
+
+    for parent, folders, names in os.walk(folder):
+        here = Path(parent)
+        folders[:] = sorted(
+            name for name in folders if name not in _SKIPPED_FOLDERS and is_wanted(here / name)
+        )
+        logs = [name for name in sorted(names) if could_be_log(name) and is_wanted(here / name)]
+        if _CHECKPOINT.fullmatch(here.name):
+            logs = [name for name in logs if name.startswith("trainer_state")]
+        yield from (here / name for name in _without_twins(logs) if (here / name).is_file())
+
+
+def could_be_log(name: str) -> bool:
+    return "tfevents" in name or bool(_LOG_NAME.fullmatch(name))
+
+
+def _without_twins(names: list[str]) -> list[str]:
+    kinds = {name: "events" if "tfevents" in name else name for name in names}
+    best = next((twin for twin in _TWINS if twin in kinds.values()), None)
+    return [name for name, kind in kinds.items() if kind == best or kind not in _TWINS]
+
+
+def _home_of(path: Path) -> tuple[Kind, Path]:
+    if "tfevents" in path.name:
+        return Kind.EVENTS, path.parent
+    if stem_of(path) == "trainer_state":
+        folder = path.parent if path.parent.name not in ("", "..") else path.parent.resolve()
+        return Kind.CHECKPOINTS, folder.parent if _CHECKPOINT.fullmatch(folder.name) else path.parent
+    if path.suffix == ".csv" and _starts_with_bare_metric_row(path):
+        return Kind.METRIC_FILES, path.parent
+    named = _LOG_NAME.fullmatch(path.name)
+    return Kind.TEXT, path.with_name(named[1]) if named and (named[2] or named[3]) else path
+
+
+def _starts_with_bare_metric_row(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return bool(_BARE_METRIC_ROW.match(file.read(100)))
+    except OSError:
+        return False
+
+
+def _age(path: Path) -> tuple[int, int, str]:
+    """Oldest first: train.log.2, train.log.1, train.log; or by the date after the name."""
+    named = _LOG_NAME.fullmatch(path.name)
+    number, date = (named[2], named[3]) if named else (None, None)
+    return (0 if number or date else 1, -int(number or 0), date or "")

@@ -1,0 +1,125 @@
+"""Follows one run's files as they grow, are rewritten or are rotated."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from stepwatch.client.transport import Refused
+from stepwatch.logs.discovery import FileGroup, Kind
+from stepwatch.logs.files import Rewritten
+from stepwatch.logs.model import LogError, NotALog
+from stepwatch.logs.runs import RunReader
+from stepwatch.logs.sink import Options
+from stepwatch.logs.upload import Destination, GroupUpload
+
+# A log untouched for this long is taken as written: its last line counts, and if it is new, it is history.
+SETTLED_SECONDS = 600
+_REST_PER_SECOND_REREADING = 4
+
+
+class _Look(NamedTuple):
+    path: Path
+    size: int
+    modified: float
+    inode: int
+
+
+class Follower:
+    def __init__(self, options: Options, destination: Destination, say: Callable[[str], None]) -> None:
+        self._options = options
+        self._destination = destination
+        self._say = say
+        self._upload = GroupUpload(destination, follows=True)
+        self._reader: RunReader | None = None
+        self._looks: list[_Look] | None = None
+        self._changed_at = 0.0
+        self._rest_until = 0.0
+        self._problems: list[str] = []
+        self._said: set[str] = set()
+
+    @property
+    def has_runs(self) -> bool:
+        return bool(self._upload.runs)
+
+    def visit(self, group: FileGroup) -> bool:
+        """Send what is new. False if there is work left, and so the visit should be repeated soon."""
+        looks = [look for path in group.paths if (look := _look_at(path))]
+        if not looks:
+            return True
+        has_changed = looks != self._looks
+        if has_changed and self._looks is not None:
+            # Another machine's clock may have set the file's time, so what was seen here counts too.
+            self._changed_at = time.time()
+        is_old = time.time() - max(self._changed_at, *(look.modified for look in looks)) > SETTLED_SECONDS
+        if not has_changed and not (is_old and self._reader):
+            # Only now: a file caught in mid-write is unreadable for a moment, which is no news.
+            for problem in self._problems:
+                self._say_once(f"{group.source}: {problem}")
+            return True
+        if self._reader is None or not self._reader.extend(group):
+            self._reader = None
+            if time.monotonic() < self._rest_until:
+                return False
+        self._looks, self._problems = looks, []
+        return self._read(group, is_live=not is_old)
+
+    def _read(self, group: FileGroup, is_live: bool) -> bool:
+        started, is_rereading = time.process_time(), self._reader is None
+        if self._reader is None:
+            self._reader = RunReader(group, self._options)
+            self._upload.rewind()
+        reader, self._reader = self._reader, None
+        try:
+            try:
+                self._upload.send(group, reader.read(final=not is_live), reader.facts, is_live)
+                self._reader = reader if is_live else None
+            except Rewritten:
+                self._looks = []
+                return False
+            except LogError as error:
+                self._problems = [] if isinstance(error, NotALog) and group.discovered else [str(error)]
+            self._report(group, reader, is_live)
+        except Refused as error:
+            if error.lacks_access:
+                raise
+            self._reader = None
+            self._say_once(f"{group.source}: the server refused it: {error}")
+        if is_rereading:
+            self._rest_until = time.monotonic() + _REST_PER_SECOND_REREADING * (time.process_time() - started)
+        return True
+
+    def _report(self, group: FileGroup, reader: RunReader, is_live: bool) -> None:
+        for run in self._upload.runs.values():
+            run.flush()
+            if run.source == "import" or run.last_step == reader.facts.ended_at:
+                run.report("finished")
+            elif is_live:
+                run.report("running")
+            verb = "Imported" if run.source == "import" else "Following"
+            self._say_once(f"{verb} {run.name}: {self._destination.transport.run_url(run.id)}")
+        if group.kind is Kind.CHECKPOINTS:
+            self._problems += reader.facts.notes()
+            return
+        for note in reader.facts.notes() if self.has_runs else ():
+            # The count of skipped lines keeps rising; say it again with each digit that it gains.
+            topic = f"skipped {len(str(reader.facts.skipped))}" if note.startswith("skipped") else note
+            self._say_once(f"{group.source}: {note}", topic)
+
+    def _say_once(self, text: str, topic: str | None = None) -> None:
+        if (topic or text) not in self._said:
+            self._said.add(topic or text)
+            self._say(text)
+
+
+def _look_at(path: Path) -> _Look | None:
+    """Opens the file, since NFS may answer a bare stat from its cache."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+    except PermissionError:
+        return _Look(path, -1, 0.0, 0)  # reading it will name the cause
+    except OSError:
+        return None
+    return _Look(path, status.st_size, status.st_mtime, status.st_ino)

@@ -1,0 +1,118 @@
+"""TensorBoard event files: scalars in both styles, and settings logged as text or hyperparameters."""
+
+import re
+import struct
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from stepwatch.logs.formats.event_schema import message_class
+from stepwatch.logs.formats.tfrecord import RecordSplitter
+from stepwatch.logs.sink import Sink
+from stepwatch.logs.values import parse_dict, setting_of, time_of
+
+_SESSION_START = 1
+_HALF, _BFLOAT16 = 19, 14
+# TensorFlow's DataType -> the struct code of its packed form, and the field that holds it otherwise.
+_NUMERIC_TYPES = {
+    1: ("f", "float_val"),
+    2: ("d", "double_val"),
+    3: ("i", "int_val"),
+    4: ("B", "int_val"),
+    5: ("h", "int_val"),
+    6: ("b", "int_val"),
+    9: ("q", "int64_val"),
+    10: ("?", "bool_val"),
+    _BFLOAT16: ("H", "half_val"),
+    _HALF: ("H", "half_val"),
+}
+_SETTINGS_TAG = re.compile(r"(hyperparameters|hparams|args|config)(/text_summary)?", re.IGNORECASE)
+
+
+class EventReader:
+    """Each event is a row of its own, so that every point keeps its time."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._splitter = RecordSplitter(lambda offset: sink.skip(f"damaged record at byte {offset}"))
+        self._parse = message_class("Event").FromString
+        self._plugins: dict[str, bytes] = {}  # a tag's plugin may be named on its first event only
+        self._resumed = False
+
+    def feed(self, data: bytes) -> None:
+        for payload in self._splitter.feed(data):
+            try:
+                self._read_event(self._parse(payload))
+            except DecodeError:
+                self._sink.skip("a record that is no TensorBoard event")
+
+    def pause(self) -> None:
+        """Whole records are never held back."""
+
+    def close(self) -> None:
+        if self._splitter.is_in_mid_record:
+            self._sink.skip("the last record is cut off")
+
+    def _read_event(self, event: Any) -> None:
+        metrics = {}
+        for value in event.summary.value:
+            tag = value.tag.decode(errors="replace")
+            if value.HasField("simple_value"):
+                metrics[tag] = value.simple_value
+            elif (number := self._read_tensor(tag, value)) is not None:
+                metrics[tag] = number
+        if metrics:
+            self._sink.add(event.step, metrics, time_of(event.wall_time, earliest=1), resumed=self._resumed)
+            self._resumed = False
+            if "train/train_runtime" in metrics:  # Transformers' closing summary
+                self._sink.facts.ended_at = event.step
+        elif event.session_log.status == _SESSION_START:
+            self._resumed = True
+
+    def _read_tensor(self, tag: str, value: Any) -> float | None:
+        plugin = self._plugins.setdefault(tag, value.metadata.plugin_data.plugin_name)
+        if plugin in (b"scalars", b""):
+            return _scalar_in(value.tensor)
+        if plugin == b"hparams":
+            self._sink.facts.config.update(_hyperparameters(value.metadata.plugin_data.content))
+        elif plugin == b"text" and _SETTINGS_TAG.fullmatch(tag) and value.tensor.string_val:
+            self._sink.facts.config.update(_settings_in(value.tensor.string_val[0].decode(errors="replace")))
+        return None
+
+
+def _scalar_in(tensor: Any) -> float | None:
+    if tensor.dtype not in _NUMERIC_TYPES or any(dim.size != 1 for dim in tensor.tensor_shape.dim):
+        return None
+    code, field = _NUMERIC_TYPES[tensor.dtype]
+    if tensor.tensor_content:
+        if len(tensor.tensor_content) != struct.calcsize(f"<{code}"):
+            return None
+        (number,) = struct.unpack(f"<{code}", tensor.tensor_content)
+    elif len(values := getattr(tensor, field)) == 1:
+        number = values[0]
+    else:
+        return None
+    if tensor.dtype == _HALF:
+        (number,) = struct.unpack("<e", struct.pack("<H", number & 0xFFFF))
+    elif tensor.dtype == _BFLOAT16:
+        (number,) = struct.unpack("<f", struct.pack("<HH", 0, number & 0xFFFF))
+    return float(number)
+
+
+def _hyperparameters(content: bytes) -> dict[str, Any]:
+    settings = {}
+    for entry in message_class("HParamsData").FromString(content).session_start_info.hparams:
+        for _, value in entry.value.ListFields():
+            is_text = isinstance(value, bytes)
+            settings[entry.key.decode(errors="replace")] = (
+                value.decode(errors="replace") if is_text else value
+            )
+    return settings
+
+
+def _settings_in(text: str) -> dict[str, Any]:
+    """Transformers logs its arguments as JSON, and CleanRL as a Markdown table."""
+    if text.lstrip().startswith("{"):
+        return parse_dict(text) or {}
+    rows = re.findall(r"^\|([^|\n]+)\|(.*)\|$", text, re.MULTILINE)
+    return {name.strip(): setting_of(value) for name, value in rows[2:]}

@@ -1,0 +1,226 @@
+"""From a file's bytes to its reader: the encoding, the lines and the format are all told from the content."""
+
+import codecs
+import re
+from dataclasses import replace
+from typing import Protocol
+
+from stepwatch.logs.formats import tfrecord
+from stepwatch.logs.formats.base import LineReader
+from stepwatch.logs.formats.console import ConsoleReader
+from stepwatch.logs.formats.json_logs import (
+    JsonDocumentReader,
+    JsonLinesReader,
+    is_json_document,
+    is_json_lines,
+)
+from stepwatch.logs.formats.table_layout import find_layout
+from stepwatch.logs.formats.tables import TableReader
+from stepwatch.logs.model import NotALog
+from stepwatch.logs.sink import Facts, Sink
+
+FORMATS = ("jsonl", "json", "csv", "csv-decimal-comma", "tensorboard", "console")
+
+_SNIFFED_BYTES = 512
+_SNIFFED_LINES = 200
+_SNIFFED_LENGTH = 1 << 22
+_MAX_LINE_LENGTH = 1 << 28
+_ESCAPE_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))|[\0\ufeff]")
+_OTHER_KINDS = {
+    b"PK\x03\x04": "a ZIP archive, a checkpoint or a workbook; unpack it, or save the sheet as CSV",
+    b"PAR1": "Parquet; save it as CSV or JSON Lines",
+    b"SQLite format": "an SQLite database",
+    b":W&B": "W&B's binary log; read the output.log beside it, or export a chart as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; pipe it through `zstdcat` and read -",
+    b"\xfd7zXZ": "compressed with xz; pipe it through `xzcat` and read -",
+    b"BZh9": "compressed with bzip2; pipe it through `bzcat` and read -",
+}
+
+
+class _ByteReader(Protocol):
+    def feed(self, data: bytes) -> None: ...
+    def pause(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Parser:
+    """Feed it a file's bytes in pieces of any size; the rows appear in the sink."""
+
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._head = b""
+        self._reader: _ByteReader | None = None
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether appended bytes can simply be fed. If not, a file that has changed must be read anew."""
+        if isinstance(self._reader, _TextReader):
+            # Before the first row, the format was a guess from too little.
+            return not self._reader.is_whole_document and (self._sink.has_rows or self._reader.saw_enough)
+        return self._reader is not None
+
+    def feed(self, data: bytes) -> None:
+        if self._reader:
+            self._reader.feed(data)
+        else:
+            self._head += data
+            if len(self._head) >= _SNIFFED_BYTES:
+                self._started()
+
+    def pause(self) -> None:
+        """The file ends here for now. A half-written line or record waits for its rest."""
+        self._started().pause()
+
+    def close(self) -> None:
+        is_empty = self._reader is None and not self._head.strip()
+        self._started().close()
+        if is_empty:
+            raise NotALog("it is empty")
+
+    def _started(self) -> _ByteReader:
+        if self._reader is None:
+            self._reader = self._reader_for(self._head[:_SNIFFED_BYTES])
+            self._reader.feed(self._head)
+        return self._reader
+
+    def _reader_for(self, head: bytes) -> _ByteReader:
+        wanted = self._sink.options.format
+        is_framed = tfrecord.payload_size(head[: tfrecord.HEADER_SIZE]) is not None
+        if wanted == "tensorboard" or (wanted is None and (is_framed or b"brain.Event:" in head[:64])):
+            from stepwatch.logs.formats.events import EventReader  # protobuf is slow to import
+
+            return EventReader(self._sink)
+        for magic, kind in _OTHER_KINDS.items():
+            if head.startswith(magic):
+                raise NotALog(f"it is {kind}")
+        return _TextReader(self._sink, _encoding_of(head))
+
+
+def _encoding_of(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) * 4 > len(head) > min(even, odd) * 16:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-8"
+
+
+def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
+    """Bytes that are not UTF-8 most often come from a Western Windows."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("stepwatch.windows", _as_windows_text)
+
+
+class _TextReader:
+    """Splits text into clean lines, and holds back the first of them until they tell the format."""
+
+    def __init__(self, sink: Sink, encoding: str) -> None:
+        self.saw_enough = False
+        self._sink = sink
+        errors = "stepwatch.windows" if encoding == "utf-8" else "replace"
+        self._decoder = codecs.getincrementaldecoder(encoding)(errors)
+        self._after_return = False
+        self._unfinished: list[str] = []
+        self._unfinished_length = 0
+        self._first_lines: list[str] = []
+        self._reader: LineReader | None = None
+
+    @property
+    def is_whole_document(self) -> bool:
+        return isinstance(self._reader, JsonDocumentReader)
+
+    def feed(self, data: bytes) -> None:
+        if not (text := self._decoder.decode(data)):
+            return
+        if self._after_return:
+            text = text.removeprefix("\n")
+        self._after_return = text.endswith("\r")
+        # A bare carriage return ends a line too: progress bars, and old Macs.
+        ended, newline, rest = text.replace("\r\n", "\n").replace("\r", "\n").rpartition("\n")
+        if newline:
+            self._read(_cleaned("".join([*self._unfinished, ended])).split("\n"))
+            self._unfinished, self._unfinished_length = [], 0
+        self._unfinished.append(rest)
+        self._unfinished_length += len(rest)
+        if self._unfinished_length > _MAX_LINE_LENGTH:
+            raise NotALog("it has a line of over 256 MiB")
+
+    def pause(self) -> None:
+        last = _cleaned("".join(self._unfinished))
+        reader = self._chosen(last)
+        if self.is_whole_document:
+            self.close()
+            return
+        # A JSON object shows by itself that it is whole, line end or not.
+        if isinstance(reader, JsonLinesReader) and last.rstrip().endswith("}") and is_json_lines([last]):
+            self._unfinished, self._unfinished_length = [], 0
+            self._read([last])
+            self._sink.line -= 1
+        reader.pause()
+
+    def close(self) -> None:
+        last = _cleaned("".join(self._unfinished) + self._decoder.decode(b"", final=True))
+        reader = self._chosen(last)
+        if last.strip():
+            self._sink.line += 1
+            reader.read_last(last)
+        reader.close()
+
+    def _read(self, lines: list[str]) -> None:
+        if self._reader is None:
+            self._first_lines += lines
+            first = self._first_lines
+            if sum(map(bool, first)) >= _SNIFFED_LINES or sum(map(len, first)) >= _SNIFFED_LENGTH:
+                self.saw_enough = True
+                self._chosen()
+            return
+        sink, read = self._sink, self._reader.read
+        for line in lines:
+            sink.line += 1
+            read(line)
+
+    def _chosen(self, last: str = "") -> LineReader:
+        if self._reader is None:
+            lines, self._first_lines = self._first_lines, []
+            self._reader = _reader_for([*lines, last], self._sink)
+            self._read(lines)
+        return self._reader
+
+
+def _cleaned(text: str) -> str:
+    return _ESCAPE_CODES.sub("", text) if "\x1b" in text or "\0" in text or "\ufeff" in text else text
+
+
+def _reader_for(lines: list[str], sink: Sink) -> LineReader:
+    wanted = sink.options.format
+    if wanted == "jsonl" or (wanted is None and is_json_lines(lines)):
+        return JsonLinesReader(sink)
+    if wanted == "json" or (wanted is None and is_json_document(lines) and not _is_console(lines, sink)):
+        return JsonDocumentReader(sink)
+    if wanted == "console" or (wanted is None and _is_console(lines, sink)):
+        return ConsoleReader(sink)
+    layout = find_layout(lines, sink.options.step_key)
+    if layout and wanted:
+        layout = replace(layout, decimal_mark="," if wanted == "csv-decimal-comma" else ".")
+    if layout:
+        return TableReader(sink, layout)
+    if wanted:
+        raise NotALog("it holds no table: there is no header with rows of numbers below it")
+    # A job may print thousands of lines before its first metric.
+    return ConsoleReader(sink)
+
+
+def _is_console(lines: list[str], sink: Sink) -> bool:
+    """Whether lines of console output are there, and are not just cells of a table or of a JSON document."""
+    trial = Sink(sink.stem, replace(sink.options, step_key=None), Facts())
+    reader = ConsoleReader(trial)
+    for line in lines[:_SNIFFED_LINES]:
+        if not re.search(r"""(?:^|[,;\t]) ?"\{|^\s*\[?\{"|^\s+"\w+": """, line):
+            reader.read(line)
+    reader.close()
+    return trial.has_rows

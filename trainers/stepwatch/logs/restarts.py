@@ -1,0 +1,79 @@
+"""Tells a restart from other reasons for a step that goes back."""
+
+from collections import Counter, deque
+
+from stepwatch.logs.sink import Entry, Facts
+from stepwatch.logs.values import step_of
+from stepwatch.wire import Row
+
+# Parallel workers log a little out of order; a restart goes further back, or repeats a step exactly.
+_RECENT_STEPS = 32
+
+
+class RestartFinder:
+    """Follows one run. Only a frequent metric can show a restart: evaluations come in any order."""
+
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self._last_steps: dict[int, dict[str, int]] = {}  # by file, since ranks write theirs side by side
+        self._counts: Counter[str] = Counter()
+        self._recent: deque[int] = deque(maxlen=_RECENT_STEPS)  # each a new highest step
+        self._epoch: float | None = None
+        self._epoch_start = 0
+        self._attempt: int | None = None
+
+    def mark(self, entry: Entry, file: int) -> Entry:
+        """The entry, `resumed` if and only if it begins a new attempt."""
+        if entry.origin:
+            before, self._attempt = self._attempt, entry.origin.attempt
+            return entry._replace(resumed=before not in (None, self._attempt))
+        resumed = False
+        row = self._counted_on(entry.row)
+        epoch = row.metrics.get("epoch")
+        if self._recent and row.step <= self._recent[-1]:
+            goes_back = self._facts.in_order and self._goes_back(row, file)
+            if goes_back and epoch is not None and self._epoch is not None and epoch > self._epoch:
+                self._facts.note("epochs", "the step starts anew with each epoch, so it is counted on")
+                self._epoch_start = self._recent[-1] + (entry.row.step == 0)
+                row = self._counted_on(entry.row)
+            elif goes_back or entry.resumed:
+                went = f"from {self._recent[-1]} to {entry.row.step}"
+                self._facts.note("restart", f"the step goes back {went}, which was read as a restart")
+                self._forget()
+                row, resumed = entry.row, True
+        if not self._recent or row.step > self._recent[-1]:
+            self._recent.append(row.step)
+        self._last_steps.setdefault(file, {}).update(dict.fromkeys(row.metrics, row.step))
+        self._counts.update(row.metrics.keys())
+        if epoch is not None:
+            self._epoch = epoch
+        is_unchanged = row is entry.row and resumed == entry.resumed
+        return entry if is_unchanged else entry._replace(row=row, resumed=resumed)
+
+    def _counted_on(self, row: Row) -> Row:
+        if not self._epoch_start:
+            return row
+        return row._replace(step=step_of(row.step + self._epoch_start) or row.step)
+
+    def _goes_back(self, row: Row, file: int) -> bool:
+        own = self._last_steps.get(file, {})
+        behind = [
+            name
+            for name in row.metrics
+            if name != "epoch"
+            and any(steps.get(name, row.step) > row.step for steps in self._files_to_ask(own, name))
+        ]
+        if not behind or len(self._recent) < 2:
+            return False
+        is_frequent = max(self._counts[name] for name in behind) * 2 >= max(self._counts.values())
+        is_new_file = behind[0] not in own
+        return is_frequent and (is_new_file or row.step in self._recent or row.step < self._recent[0])
+
+    def _files_to_ask(self, own: dict[str, int], name: str) -> list[dict[str, int]]:
+        return [own] if name in own else list(self._last_steps.values())
+
+    def _forget(self) -> None:
+        self._last_steps.clear()
+        self._counts.clear()
+        self._recent.clear()
+        self._epoch, self._epoch_start = None, 0

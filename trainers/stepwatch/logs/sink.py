@@ -1,0 +1,129 @@
+"""Where a format's reader puts what it finds."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from stepwatch.client.text import clean_name
+from stepwatch.limits import MAX_RANK
+from stepwatch.logs.values import step_of
+from stepwatch.wire import Row
+
+_MAX_NOTES = 20
+_SKIPS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read a file."""
+
+    format: str | None = None
+    step_key: str | None = None
+    discovered: bool = False  # found in a folder, where it may as well be a data set
+
+
+class Origin(NamedTuple):
+    """What an export says about a row of a run that had several attempts or ranks."""
+
+    attempt: int
+    rank: int
+
+    @classmethod
+    def of(cls, attempt: object, rank: object) -> "Origin | None":
+        attempt, rank = step_of(attempt), step_of(rank)
+        return None if attempt is None or rank is None or not 0 <= rank <= MAX_RANK else cls(attempt, rank)
+
+
+class Entry(NamedTuple):
+    """A row, and its place in the file's story."""
+
+    row: Row
+    run: str = ""  # the run's name, in a file that names its runs
+    resumed: bool = False  # the job started again here
+    origin: Origin | None = None
+
+    @property
+    def rank(self) -> int:
+        return self.origin.rank if self.origin else 0
+
+
+@dataclass
+class Facts:
+    """What a run's files say besides their rows."""
+
+    config: dict[str, Any] = field(default_factory=dict)
+    total_steps: int | None = None
+    ended_at: int | None = None  # the step at which the log says that training ended
+    in_order: bool = True  # rows come in the order of logging, so a step back can mean a restart
+    skipped: int = 0
+    _skips: list[str] = field(default_factory=list)
+    _notes: dict[str, str] = field(default_factory=dict)
+
+    def skip(self, reason: str) -> None:
+        self.skipped += 1
+        if len(self._skips) < _SKIPS_SHOWN:
+            self._skips.append(reason)
+
+    def note(self, topic: str, text: str) -> None:
+        """Say something once: a later note on the same topic is dropped."""
+        if len(self._notes) < _MAX_NOTES:
+            self._notes.setdefault(topic, text)
+
+    def notes(self) -> list[str]:
+        more = "; ..." if self.skipped > len(self._skips) else ""
+        skips = [f"skipped {self.skipped}: {'; '.join(self._skips)}{more}"] if self.skipped else []
+        return [*skips, *self._notes.values()]
+
+
+class Sink:
+    """Collects one file's entries until they are taken."""
+
+    def __init__(self, stem: str, options: Options, facts: Facts) -> None:
+        self.stem = stem
+        self.options = options
+        self.facts = facts
+        self.line = 0  # the line being read; 0 in a file without lines
+        self.has_rows = False
+        self._entries: list[Entry] = []
+        self._good_names: set[str] = set()
+
+    def add(
+        self,
+        step: int,
+        metrics: dict[str, float],
+        time: float | None = None,
+        run: str = "",
+        resumed: bool = False,
+        origin: Origin | None = None,
+    ) -> None:
+        if not self._good_names.issuperset(metrics):
+            metrics = {name: value for name, value in metrics.items() if self._accepts(name)}
+        if metrics:
+            self.has_rows = True
+            self._entries.append(Entry(Row(step, metrics, time), run, resumed, origin))
+
+    def take(self) -> list[Entry]:
+        entries, self._entries = self._entries, []
+        return entries
+
+    def skip(self, reason: str) -> None:
+        self.facts.skip(self.located(reason))
+
+    def note(self, topic: str, text: str) -> None:
+        self.facts.note(topic, self.located(text))
+
+    def located(self, text: str) -> str:
+        return f"line {self.line}: {text}" if self.line else text
+
+    def _accepts(self, name: str) -> bool:
+        """One name that the server would refuse must not cost the whole batch."""
+        if name and clean_name(name) == name:
+            self._good_names.add(name)
+            return True
+        self.note("names", f"left out {quoted(name)}, which cannot be a metric's name")
+        return False
+
+
+def quoted(text: object, limit: int = 40) -> str:
+    """A piece of a file, short and safe to print."""
+    whole = str(text).strip()
+    return repr(whole if len(whole) <= limit else whole[:limit] + "...")

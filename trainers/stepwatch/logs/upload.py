@@ -1,0 +1,197 @@
+"""Sends a log's rows to the server, so that sending them again adds nothing."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from stepwatch.client.masking import Masker
+from stepwatch.client.metadata import ConfigCleaner
+from stepwatch.client.notices import Notices
+from stepwatch.client.spool import default_root
+from stepwatch.client.text import clean_name, digest
+from stepwatch.client.transport import Transport, Unreachable
+from stepwatch.logs.discovery import FileGroup, Kind
+from stepwatch.logs.files import STDIN
+from stepwatch.logs.ledger import Launch, Ledger, fingerprint
+from stepwatch.logs.sink import Entry, Facts
+from stepwatch.wire import Batch, Row, frames_of
+
+Source = Literal["import", "watch"]
+T = TypeVar("T")
+
+_BATCH_POINTS = 20_000
+_MAX_REPEATED_ROWS = 1000
+_SOURCE_REMINDER_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where runs go, and under which labels."""
+
+    transport: Transport
+    # Called with each failure and the count so far. It waits before the next try, or raises to give up.
+    on_outage: Callable[[Unreachable, int], None]
+    project: str | None = None
+    tags: tuple[str, ...] = ()
+    run_id: str | None = None
+    name: str | None = None
+
+    def patiently(self, request: Callable[[], T]) -> T:
+        failures = 0
+        while True:
+            try:
+                return request()
+            except Unreachable as error:
+                failures += 1
+                self.on_outage(error, failures)
+
+
+class RunUpload:
+    """One run of one group of files, through any number of readings."""
+
+    def __init__(self, destination: Destination, group: FileGroup, first: Entry) -> None:
+        self.name = clean_name(destination.name or first.run or group.name)
+        self.points_read = 0
+        self.points_stored = 0
+        self.last_step = first.row.step
+        self._destination = destination
+        self._group = group
+        self._first_fingerprint = fingerprint(first.row)
+        is_pipe = group.home == STDIN or group.home.is_fifo()
+        place = self._first_fingerprint if is_pipe else str(group.home.resolve())
+        identity = digest(repr((group.kind.value, place, first.run, destination.project)), 12)
+        slug = re.sub(r"[^A-Za-z0-9_]+", "-", first.run or ("" if is_pipe else group.name)).strip("-_")[:60]
+        self.id = destination.run_id or f"{slug or 'log'}-{identity}"
+        ledger_name = digest(repr((destination.transport.url, self.id, identity)), 32)
+        self.ledger = Ledger(default_root() / "_ledgers" / ledger_name)
+        self._launches: dict[str, Launch] = {}
+        self._launch: Launch | None = None
+        self._rank = 0
+        self._rows: list[Row] = []
+        self._points = 0
+        self._last_sent: list[Row] = []
+        self._described: dict[str, Any] = {}
+        self._described_at = 0.0
+        self._status: str | None = None
+        self.facts = Facts()
+        self.source: Source = "import"
+
+    def rewind(self) -> None:
+        self.ledger.rewind()
+        self._launch, self._rows, self._points, self._last_sent = None, [], 0, []
+
+    def add(self, entry: Entry) -> None:
+        launch = self._launch_of(entry)
+        if launch is not self._launch or entry.rank != self._rank:
+            self.flush()
+            self._launch, self._rank, self._last_sent, self._status = launch, entry.rank, [], None
+        self._rows.append(entry.row)
+        self._points += len(entry.row.metrics)
+        self.last_step = entry.row.step
+        if self._points >= _BATCH_POINTS:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._rows or self._launch is None:
+            return
+        if self.source == "watch":
+            self.ledger.note_live()
+        self.ledger.save()
+        self._describe()
+        # A stored point cancels one sent again. So that it cannot cancel a true repeat, it is sent along.
+        rows = [row for row in self._last_sent if row.step == self._rows[0].step] + self._rows
+        batch = Batch(
+            frames_of(rows),
+            rank=self._rank,
+            launch=self._launch.key,
+            launch_time=self._launch.time,
+            skip_known=True,
+        )
+        reply = self._destination.patiently(lambda: self._destination.transport.send_batch(self.id, batch))
+        self.points_read += self._points
+        self.points_stored += reply["stored"]
+        self._last_sent = [row for row in rows[-_MAX_REPEATED_ROWS:] if row.step == rows[-1].step]
+        self._rows, self._points = [], 0
+
+    def report(self, status: Literal["running", "finished"]) -> None:
+        self.flush()
+        if status != self._status and self._described:
+            self._describe(status=status)
+            self._status = status
+
+    def _launch_of(self, entry: Entry) -> Launch:
+        row = entry.row
+        if entry.origin:
+            return self._launch_named(f"{self._first_fingerprint}-attempt-{entry.origin.attempt}", row)
+        if self._group.kind in (Kind.TEXT, Kind.CHECKPOINTS):
+            return self.ledger.launch_of(row, entry.resumed)
+        # Rows merged from files that grow side by side come in no fixed order, so no ledger could hold them.
+        if self._launch is not None and not entry.resumed:
+            return self._launch
+        is_first_untimed = self._launch is None and row.time is None
+        return self._launch_named("files" if is_first_untimed else fingerprint(row), row)
+
+    def _launch_named(self, key: str, row: Row) -> Launch:
+        if key not in self._launches:
+            after = self._launch.time + 0.001 if self._launch else 0.0
+            self._launches[key] = Launch(key, max(row.time or time.time(), after))
+        return self._launches[key]
+
+    def _describe(self, **more: str) -> None:
+        """Sends only what has changed, which leaves a name or tags edited in the dashboard alone."""
+        destination = self._destination
+        fields: dict[str, Any] = {
+            "name": self.name,
+            "project": destination.project,
+            "tags": list(destination.tags) or None,
+            "total_steps": self.facts.total_steps if (self.facts.total_steps or 0) > 0 else None,
+            "config": repr(self.facts.config) if self.facts.config else None,
+            "environment": {"log": clean_name(str(self._group.home.absolute()))},
+            "source": self.source,
+        }
+        changed = {
+            key: value for key, value in fields.items() if value not in (None, self._described.get(key))
+        }
+        # An import of the same file would otherwise silence a run that is being followed.
+        is_reminder_due = time.monotonic() - self._described_at > _SOURCE_REMINDER_SECONDS
+        if not (changed or more or is_reminder_due):
+            return
+        if "config" in changed:
+            changed["config"] = ConfigCleaner(Masker(), Notices()).clean(self.facts.config)
+        body = {**changed, **more, "source": self.source}
+        destination.patiently(lambda: destination.transport.request("PUT", f"runs/{self.id}", body))
+        self._described, self._described_at = fields, time.monotonic()
+
+
+class GroupUpload:
+    """The runs of one group of files: one, unless the file names several."""
+
+    def __init__(self, destination: Destination, follows: bool) -> None:
+        self._follows = follows
+        self.runs: dict[str, RunUpload] = {}
+        self._destination = destination
+
+    def rewind(self) -> None:
+        for run in self.runs.values():
+            run.rewind()
+
+    def send(self, group: FileGroup, entries: Iterable[Entry], facts: Facts, is_live: bool) -> None:
+        current: set[str] = set()
+        for entry in entries:
+            if entry.run not in current:
+                current.add(entry.run)
+                if entry.run not in self.runs:
+                    self.runs[entry.run] = RunUpload(self._destination, group, entry)
+                run = self.runs[entry.run]
+                run.facts = facts
+                # What happened to a followed run while the watcher was down is still news.
+                is_news = is_live or (self._follows and run.ledger.was_live)
+                run.source = "watch" if is_news else "import"
+            self.runs[entry.run].add(entry)
+        self.flush()
+
+    def flush(self) -> None:
+        for run in self.runs.values():
+            run.flush()
