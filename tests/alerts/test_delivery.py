@@ -218,3 +218,15 @@ def test_the_managed_channel_follows_the_environment(desk, slack, notify):
     assert listed() == []
     with pytest.raises(InvalidInput, match=r"^STEPWATCH_SLACK_WEBHOOK must be an http:// or https:// URL$"):
         notify(slack_webhook="T0/B0/secret")
+
+
+@pytest.mark.parametrize("scheme", ["http", "unknown"])
+def test_a_proxy_is_used_and_an_unusable_one_does_not_stop_delivery(desk, slack, notify, monkeypatch, scheme):
+    with Slack() as proxy:
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("http_proxy", f"{scheme}://127.0.0.1:{proxy.port}")
+        desk.channel(slack.url)
+        notify()
+        fail(desk, "a")
+        drained(desk)
+        assert (len(proxy.requests), len(slack.requests)) == ((1, 0) if scheme == "http" else (0, 1))

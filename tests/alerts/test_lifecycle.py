@@ -42,8 +42,16 @@ def test_an_old_warning_is_not_the_onset_of_a_new_failure(desk, pager):
     assert desk.notices(pager)[0].onset_step == 4995
 
 
-def test_failures_that_do_not_overlap_are_separate_incidents(desk):
-    desk.record(finding(resolved_step=110), finding(step=500))
+def test_an_early_warning_that_still_fires_shares_the_incident_that_it_foresaw(desk):
+    desk.record(finding("kl_overflow", 95, "warning", metric="kl/max_log_ratio"))
+    desk.record(finding("kl_overflow", 170, metric="grad_norm"))
+    [incident] = desk.incidents()
+    assert [alert.step for alert in incident.ranked()] == [170, 95]
+
+
+def test_failures_that_do_not_overlap_are_separate_incidents_told_in_order(desk, pager):
+    desk.record(finding(step=500), finding(resolved_step=110))
+    assert desk.events(pager) == ["firing", "resolved", "firing"]
     assert [incident.resolved_at is None for incident in desk.incidents()] == [False, True]
 
 
@@ -131,7 +139,7 @@ def test_firing_gives_each_runs_worst_alert_first(desk):
     with desk.db.read() as reader:
         pk = runs.get(reader, "a").pk
         assert len(alerts.firing(reader)) == 2
-        assert alerts.firing(reader, []) == {}
+        assert alerts.firing(reader, []) == alerts.firing(reader, range(1000, 100_000)) == {}
         [found] = alerts.firing(reader, [pk]).values()
     assert [alert.rule for alert in found] == ["divergence", "entropy"]
 

@@ -24,7 +24,8 @@ def _explains(incident: Incident, finding: Finding, attempt_pk: int | None) -> b
     # have answered, trouble that starts much later is news.
     if incident.acknowledged_at is None and any(other.severity == "critical" for other in concurrent):
         return True
-    return any(_near(other, finding) for other in concurrent)
+    # A rule's early warning can come long before what it warns of.
+    return any(other.rule == finding.rule or _near(other, finding) for other in concurrent)
 
 
 def overlap(one: Finding, other: Finding) -> bool:

@@ -24,8 +24,11 @@ def record(tx: Transaction, run: Run, findings: Sequence[Finding], now: float) -
     ledger = _Ledger(tx, run, now)
     stored = ledger.alerts({finding.rule for finding in findings})
     known = {_episode(alert.finding): alert for alert in stored if alert.tracked}
-    touched = []
+    touched: list[Alert] = []
     for finding in _in_step_order(findings):
+        # The end of one failure is told before the start of the next, so that the last word is true.
+        if over := [a for a in touched if a.is_firing and not grouping.overlap(a.finding, finding)]:
+            ledger.page_then_close(over)
         alert = known.get(_episode(finding))
         if alert is not None and not alert.is_firing and _flares_up(alert, finding):
             ledger.retire(alert, "recovered")
@@ -38,10 +41,7 @@ def record(tx: Transaction, run: Run, findings: Sequence[Finding], now: float) -
             continue
         ledger.act(alert)
         touched.append(alert)
-    # An episode that began and ended within one batch pages as it would have in two.
-    ledger.settle()
-    ledger.close_recovered(touched)
-    ledger.settle()
+    ledger.page_then_close(touched)
 
 
 def reconcile(
@@ -205,6 +205,12 @@ class _Ledger:
         for alert in candidates:
             if alert.is_firing and alert.finding.resolved_step is not None:
                 self._change(alert, resolved_at=self._now, ending="recovered")
+
+    def page_then_close(self, candidates: Iterable[Alert]) -> None:
+        """An episode that began and ended within one batch pages as it would have in two."""
+        self.settle()
+        self.close_recovered(candidates)
+        self.settle()
 
     def retire(self, alert: Alert, ending: Ending) -> None:
         """Keep an alert as history only, resolving it if it fires."""

@@ -9,12 +9,15 @@ import socket
 import ssl
 import time
 from email.utils import parsedate_to_datetime
+from functools import partial
 from http.client import responses
 from typing import NamedTuple
 
 import httpx
 
 from stepwatch_server.errors import InvalidInput
+
+log = logging.getLogger(__name__)
 
 TIMEOUT = 10.0
 
@@ -57,7 +60,12 @@ def new_client() -> httpx.AsyncClient:
     # No connection is kept: pages are rare, and a stale one would cost a try.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
     headers = {"Content-Type": "application/json", "User-Agent": "Stepwatch", "Accept-Encoding": "identity"}
-    return httpx.AsyncClient(follow_redirects=False, timeout=None, limits=limits, headers=headers)
+    client = partial(httpx.AsyncClient, follow_redirects=False, timeout=None, limits=limits, headers=headers)
+    try:
+        return client()
+    except (ImportError, OSError, ValueError, httpx.InvalidURL):
+        log.warning("the proxy or certificate variables cannot be used, so webhooks are called without them")
+        return client(trust_env=False)
 
 
 async def post(client: httpx.AsyncClient, url: str, body: bytes, headers: dict[str, str]) -> Answer:

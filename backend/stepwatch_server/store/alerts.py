@@ -19,6 +19,7 @@ State = Literal["firing", "resolved"]
 # The condition cleared; the run was restarted; a stalled run ended; or a replay no longer finds it.
 Ending = Literal["recovered", "restarted", "ended", "withdrawn"]
 
+_MAX_PARAMETERS = 1000  # both databases limit how many one query may have
 _MSGPACK = 1
 _decode = msgspec.msgpack.Decoder(Finding).decode
 
@@ -116,11 +117,13 @@ def _finding_columns(finding: Finding) -> dict[str, object]:
 def firing(reader: Reader, run_pks: Collection[int] | None = None) -> dict[int, list[Alert]]:
     """Each run's firing alerts, the leading one first. Runs with none are left out."""
     query = _ALERTS.where(alerts.c.resolved_at.is_(None))
-    if run_pks is not None:
-        query = query.where(alerts.c.run_pk.in_(run_pks))
+    wanted = None if run_pks is None else set(run_pks)
+    if wanted is not None and len(wanted) <= _MAX_PARAMETERS:
+        query = query.where(alerts.c.run_pk.in_(wanted))
     by_run = defaultdict(list)
     for alert in sorted(_load(reader, query), key=precedence):
-        by_run[alert.run_pk].append(alert)
+        if wanted is None or alert.run_pk in wanted:
+            by_run[alert.run_pk].append(alert)
     return dict(by_run)
 
 
