@@ -31,6 +31,7 @@ class Control:
         self.stop_heeded = False  # a run that never looked, and ran to its end, has simply finished
         self.checkpoints_asked = 0
         self.checkpoints_done = 0
+        self._stop_agreed = False
         self._checkpoints_agreed = 0
         self._notices = notices
         self._seen: set[object] = set()
@@ -62,7 +63,14 @@ class Control:
                 callback(request)
 
     def agree_on_stop(self, stop_anywhere: int) -> bool:
-        self.stop_heeded |= bool(stop_anywhere)
+        """Every rank calls this with the same argument."""
+        if stop_anywhere and not self._stop_agreed:
+            self._stop_agreed = self.stop_heeded = True
+            if group := process_group():
+                # A rank that has not heard the request itself may be the first to report why the run ended.
+                heard: list[Request | None] = [None] * group.get_world_size()
+                group.all_gather_object(heard, self.stop)
+                self.stop = next(filter(None, heard))
         return bool(stop_anywhere)
 
     def agree_on_checkpoint(self, most_asked: int) -> bool:

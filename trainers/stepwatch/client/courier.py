@@ -11,7 +11,7 @@ from stepwatch.client.notices import Notices
 from stepwatch.client.pieces import frames_of_pieces
 from stepwatch.client.records import Entry, Kind, Origin
 from stepwatch.client.spool import Spool
-from stepwatch.client.transport import Refused, Transport
+from stepwatch.client.transport import Refused, Transport, Unreachable
 
 REFUSED_FOLDER = "refused"
 
@@ -39,7 +39,7 @@ class Courier:
         path = f"runs/{self._origin.run}"
         try:
             if entry.kind == Kind.UPDATE:
-                self._transport.send("PUT", path, entry.payloads[0], "application/json")
+                self._expect("id", self._transport.send("PUT", path, entry.payloads[0], "application/json"))
             elif entry.kind == Kind.EVENT:
                 self._transport.send("POST", f"{path}/events", entry.payloads[0], "application/json")
             else:
@@ -53,10 +53,16 @@ class Courier:
     def _deliver_batch(self, entry: Entry) -> dict[str, Any]:
         origin = self._origin
         frames = frames_of_pieces(entry.payloads)
-        batch = wire.Batch(frames, origin.writer, entry.seq, origin.rank, origin.launch, origin.launch_time)
+        batch = wire.Batch(frames, origin.writer, entry.batch, origin.rank, origin.launch, origin.launch_time)
         reply = self._transport.send_batch(origin.run, batch)
+        self._expect("stored", reply)
         self.points_stored += reply["stored"]
         return reply
+
+    def _expect(self, field: str, reply: object) -> None:
+        """Some other program's 200 must not pass for an acknowledgement."""
+        if not isinstance(reply, dict) or field not in reply:
+            raise Unreachable(f"{self._transport.url} did not answer like a Stepwatch server")
 
     def _set_aside(self, entry: Entry, refusal: Refused) -> None:
         self.refusals += 1

@@ -2,6 +2,8 @@
 
 import atexit
 import contextlib
+import dis
+import functools
 import os
 import signal
 import sys
@@ -9,12 +11,13 @@ import threading
 import traceback
 from collections.abc import Callable
 from types import FrameType, TracebackType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 
 class Ending(NamedTuple):
     status: str
     reason: str | None = None
+    is_guess: bool = False  # from an exit code alone, which a signal or a stop request explains better
 
 
 class OpenRun(Protocol):
@@ -31,7 +34,7 @@ _corrections: list[tuple[int, type, Callable[[Ending], None]]] = []
 _hooked = False
 _finalizer_pid: int | None = None
 _previous_excepthook = sys.excepthook
-_previous_sigterm: Any = None  # None until ours is installed
+_last_exit: tuple[Ending | None, FrameType] | None = None  # with the program's outermost frame
 
 
 def ending_of(error: BaseException | None) -> Ending | None:
@@ -43,7 +46,10 @@ def ending_of(error: BaseException | None) -> Ending | None:
     if isinstance(error, SystemExit):
         if error.code == 128 + signal.SIGTERM:
             return _TERMINATED
-        return Ending("failed", f"Exited with: {error.code}") if error.code else None
+        if not error.code:
+            return None
+        # Hydra and others print a crash and then exit with 1.
+        return ending_of(error.__context__) or Ending("failed", f"Exited with: {error.code}", is_guess=True)
     summary = "".join(traceback.format_exception_only(error)).strip()
     return Ending("failed", f"{summary}\n\n{''.join(traceback.format_exception(error))}")
 
@@ -56,7 +62,8 @@ def watch(run: OpenRun) -> None:
     if not _hooked:
         _hooked = True
         _previous_excepthook, sys.excepthook = sys.excepthook, _on_uncaught
-        atexit.register(_finish_all, None)
+        sys.exit = _noting_code(sys.exit)
+        atexit.register(_on_exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=_after_fork)
     _hook_worker_exit()
@@ -85,12 +92,39 @@ def _finish_all(ending: Ending | None) -> None:
         run._await_finish()
 
 
+def _noting_code(sys_exit: Callable[[Any], NoReturn]) -> Any:
+    """Python shows SystemExit to no hook, so `sys.exit` itself has to tell us its code."""
+
+    @functools.wraps(sys_exit)
+    def noting_exit(code: Any = None, /) -> NoReturn:
+        global _last_exit
+        try:
+            sys_exit(code)
+        except SystemExit as error:
+            if _open and _is_main_thread():
+                *_, (outermost, _) = traceback.walk_stack(sys._getframe())
+                _last_exit = ending_of(error), outermost
+            raise
+
+    return noting_exit
+
+
+def _on_exit() -> None:
+    ending, outermost = _last_exit or (None, None)
+    # A program that caught the SystemExit has since come to a normal return.
+    if outermost and dis.opname[outermost.f_code.co_code[outermost.f_lasti]].startswith("RETURN"):
+        ending = None
+    _finish_all(ending)
+
+
 def _on_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    global _last_exit
     try:
         _previous_excepthook(kind, error, trace)
     finally:
         # At an interactive prompt an error ends nothing.
         if not hasattr(sys, "ps1") and (ending := ending_of(error)):
+            _last_exit = None
             for run in _open.copy():
                 run._expect_ending(ending)  # and finish at exit, since the user's exit hooks may yet log
             for error_id, error_type, correct in _corrections:
@@ -109,36 +143,41 @@ def _hook_worker_exit() -> None:
         Finalize(None, lambda: _finish_all(ending_of(sys.exc_info()[1])), exitpriority=0)
 
 
+class _SigtermHandler:
+    def __init__(self, previous: Any) -> None:
+        self.previous = previous
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if not callable(self.previous) and signal.getsignal(number) is self:
+            _finish_all(_TERMINATED)
+            signal.signal(number, signal.SIG_DFL)
+            os.kill(os.getpid(), number)
+            return
+        # Another handler, set before or after this one, ends the process: it may save a checkpoint first.
+        for run in _open.copy():
+            run._expect_ending(_TERMINATED)
+        if callable(self.previous):
+            self.previous(number, frame)
+
+
 def _hook_sigterm() -> None:
-    global _previous_sigterm
-    if _previous_sigterm is not None or threading.current_thread() is not threading.main_thread():
-        return
-    previous = signal.getsignal(signal.SIGTERM)
-    if previous not in (None, signal.SIG_IGN):  # None: a handler in C, which could not be chained
-        _previous_sigterm = previous
-        signal.signal(signal.SIGTERM, _on_sigterm)
+    current = signal.getsignal(signal.SIGTERM)  # None for a handler in C, which could not be chained
+    if (
+        _is_main_thread()
+        and current not in (None, signal.SIG_IGN)
+        and not isinstance(current, _SigtermHandler)
+    ):
+        signal.signal(signal.SIGTERM, _SigtermHandler(current))
 
 
 def _unhook_sigterm() -> None:
-    global _previous_sigterm
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    if is_main_thread and _previous_sigterm is not None and signal.getsignal(signal.SIGTERM) is _on_sigterm:
-        signal.signal(signal.SIGTERM, _previous_sigterm)
-        _previous_sigterm = None
+    current = signal.getsignal(signal.SIGTERM)
+    if _is_main_thread() and isinstance(current, _SigtermHandler):
+        signal.signal(signal.SIGTERM, current.previous)
 
 
-def _on_sigterm(number: int, frame: FrameType | None) -> None:
-    previous = _previous_sigterm
-    if not callable(previous) and signal.getsignal(number) is _on_sigterm:
-        _finish_all(_TERMINATED)
-        signal.signal(number, signal.SIG_DFL)
-        os.kill(os.getpid(), number)
-        return
-    # Another handler, before or after this one, ends the process: it may save a checkpoint first.
-    for run in _open.copy():
-        run._expect_ending(_TERMINATED)
-    if callable(previous):
-        previous(number, frame)
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _after_fork() -> None:

@@ -33,9 +33,11 @@ class Identity(NamedTuple):
     is_guest: bool = False  # adds points only: the run's description, heartbeat and status are another's
 
 
-class _Job(NamedTuple):
-    key: str  # the same on every rank and after a restart, and different for the next job
-    restart: str = "0"
+class _Offer(NamedTuple):
+    identity: Identity
+    name: str | None
+    pid: int
+    rank_in_environment: int
 
 
 def identify(run_id: str | None, name: str | None, notices: Notices) -> Identity:
@@ -43,13 +45,14 @@ def identify(run_id: str | None, name: str | None, notices: Notices) -> Identity
     rank = current_rank()
     if inherited := _inherited(run_id, name, rank):
         return inherited
-    job = _job(notices)
-    earlier = _opened[job.key, run_id]
-    _opened[job.key, run_id] += 1
-    launch = job.key if job.restart == "0" else f"{job.key}/restart-{job.restart}"
+    job = _job_key(notices)
+    earlier = _opened[job, run_id]
+    _opened[job, run_id] += 1
+    requeues, restarts = _first_number("SLURM_RESTART_COUNT"), _first_number("TORCHELASTIC_RESTART_COUNT")
+    launch = f"{job}/restart-{requeues}.{restarts}" if requeues or restarts else job
     if run_id is None:
         script = Path(sys.argv[0]).name if sys.argv else ""
-        run_id = digest(f"{job.key}/{script}/{earlier}", 12)
+        run_id = digest(f"{job}/{script}/{earlier}", 12)
     elif earlier:
         launch = f"{launch}/{earlier + 1}"
     return Identity(run_id, rank, clean_name(launch), time.time())
@@ -57,31 +60,33 @@ def identify(run_id: str | None, name: str | None, notices: Notices) -> Identity
 
 def offer_to_children(identity: Identity, name: str | None) -> None:
     """Let processes started from here find the run."""
-    os.environ[_PARENT_VARIABLE] = json.dumps({"identity": identity, "name": name, "pid": os.getpid()})
+    os.environ[_PARENT_VARIABLE] = json.dumps(_Offer(identity, name, os.getpid(), _rank_in_environment()))
 
 
 def withdraw_offer(identity: Identity) -> None:
     offer = _offer()
-    if offer and offer["pid"] == os.getpid() and offer["identity"] == identity:
+    if offer and offer.pid == os.getpid() and offer.identity == identity:
         del os.environ[_PARENT_VARIABLE]
 
 
-def _offer() -> dict[str, Any] | None:
+def _offer() -> _Offer | None:
     try:
-        offer: dict[str, Any] = json.loads(os.environ[_PARENT_VARIABLE])
-        return {"identity": Identity(*offer["identity"]), "name": offer["name"], "pid": offer["pid"]}
+        identity, *rest = json.loads(os.environ[_PARENT_VARIABLE])
+        return _Offer(Identity(*identity), *rest)
     except (KeyError, TypeError, ValueError):
         return None
 
 
 def _inherited(run_id: str | None, name: str | None, rank: int) -> Identity | None:
     offer = _offer()
-    if offer is None or offer["pid"] == os.getpid():
+    if offer is None or offer.pid == os.getpid():
         return None
-    parent: Identity = offer["identity"]
-    asks_for_another = run_id != parent.run_id if run_id else name not in (None, offer["name"])
+    parent = offer.identity
+    asks_for_another = run_id != parent.run_id if run_id else name not in (None, offer.name)
     if asks_for_another and not _is_reimporting_main():
         return None
+    if process_group() is None and rank == offer.rank_in_environment:
+        rank = parent.rank  # a plain worker, whose parent may know its rank only from its process group
     return parent._replace(rank=rank, is_guest=parent.is_guest or rank == parent.rank)
 
 
@@ -100,8 +105,10 @@ def process_group() -> Any:
 
 
 def current_rank() -> int:
-    if group := process_group():
-        return int(group.get_rank())
+    return int(group.get_rank()) if (group := process_group()) else _rank_in_environment()
+
+
+def _rank_in_environment() -> int:
     return _first_number(*_RANK_VARIABLES, "LOCAL_RANK", "SLURM_PROCID")
 
 
@@ -117,21 +124,22 @@ def _first_number(*variables: str) -> int:
     return 0
 
 
-def _job(notices: Notices) -> _Job:
+def _job_key(notices: Notices) -> str:
+    """The same on every rank and after a restart, and different for the next job."""
     env = os.environ
     if chosen := env.get("STEPWATCH_LAUNCH"):
-        return _Job(chosen, env.get("TORCHELASTIC_RESTART_COUNT", "0"))
+        return chosen
     if "TORCHELASTIC_RUN_ID" in env:
-        return _Job(f"torchrun-{_torchrun_key(notices)}", env.get("TORCHELASTIC_RESTART_COUNT", "0"))
+        return f"torchrun-{_torchrun_key(notices)}"
     if _is_one_of_slurm_tasks():
-        return _Job(_slurm_key(), env.get("SLURM_RESTART_COUNT", "0"))
+        return _slurm_key()
     if "PMIX_NAMESPACE" in env and _first_number("OMPI_COMM_WORLD_SIZE") > 1:
-        return _Job(f"mpi-{env['PMIX_NAMESPACE']}")
+        return f"mpi-{env['PMIX_NAMESPACE']}"
     if (group := process_group()) and group.get_world_size() > 1:
-        return _Job(f"group-{_agree_on_key(group.distributed_c10d._get_default_store())}")
+        return f"group-{_agree_on_key(group.distributed_c10d._get_default_store())}"
     if _first_number("WORLD_SIZE") > 1 and "MASTER_ADDR" in env:
-        return _Job(f"group-{_key_of_group_by_address(notices)}")
-    return _Job(f"process-{uuid.uuid4().hex[:16]}")
+        return f"group-{_key_of_group_by_address(notices)}"
+    return f"process-{uuid.uuid4().hex[:16]}"
 
 
 def _is_one_of_slurm_tasks() -> bool:
@@ -155,7 +163,7 @@ def _torchrun_key(notices: Notices) -> str:
     if _UUID.fullmatch(run_id):
         return run_id
     if not _is_single_node() and env.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-        from torch.distributed import TCPStore
+        from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
         patience = datetime.timedelta(seconds=10)
         return _agree_on_key(TCPStore(env["MASTER_ADDR"], int(env["MASTER_PORT"]), timeout=patience))
@@ -170,7 +178,7 @@ def _key_of_group_by_address(notices: Notices) -> str:
     if _is_single_node() or env.get("MASTER_ADDR") in ("localhost", "127.0.0.1", "::1"):
         return f"{address}-{_parent_process_key()}"
     if "SLURM_JOB_ID" in env:
-        return f"{address}-{_slurm_key()}-{env.get('SLURM_RESTART_COUNT', '0')}"
+        return f"{address}-{_slurm_key()}"
     notices.once(
         "launch",
         f"this launch cannot be told from the next one at {address}. Call init() after "

@@ -105,7 +105,7 @@ def _settings_of(value: Any) -> Mapping[Any, Any] | None:
         return vars(value)
     for method in ("_asdict", "model_dump", "to_dict"):
         if callable(getattr(value, method, None)) and isinstance(fields := getattr(value, method)(), Mapping):
-            return fields
+            return dict(fields)
     return None
 
 

@@ -55,6 +55,7 @@ class Recorder:
         self._overflow: _Gap | None = None  # noted by the logging thread
         self._gap: _Gap | None = None  # noted by this one
         self._last_frozen = -math.inf
+        self._is_hurried = False
         self._closed_at: float | None = None
         self._drain_timeout = 0.0
         # A SimpleQueue is the one wake-up that is safe to use from a signal handler.
@@ -88,6 +89,15 @@ class Recorder:
         done = threading.Event()
         self._wakeups.put(done)
         done.wait(timeout)
+
+    def hurry(self, timeout: float) -> None:
+        """Try to get all that is queued to the server now, for a process that may be about to die."""
+        deadline = time.monotonic() + timeout
+        self._is_hurried = True
+        self.flush(timeout)
+        while self.spool.has_backlog and time.monotonic() < deadline:
+            time.sleep(0.005)
+        self._is_hurried = False
 
     def close(self, timeout: float) -> None:
         """Begin to wind down, allowing `timeout` seconds for delivery. Does not wait."""
@@ -123,7 +133,7 @@ class Recorder:
         # While the sender is busy or cut off, the batch keeps growing: catching up takes few requests.
         now = time.monotonic()
         is_due = now - self._last_frozen >= self._sender.flush_interval - TICK_SECONDS / 2
-        freeze = final or (is_due and not self.spool.has_backlog)
+        freeze = final or self._is_hurried or (is_due and not self.spool.has_backlog)
         self._spool_queue(final)
         self.spool.freeze_batch(older_than=0.0 if freeze else STILL_SECONDS)
         self.spool.flush()

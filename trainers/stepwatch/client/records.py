@@ -18,7 +18,7 @@ SUFFIX = ".spool"
 
 _MARKER = b"\xf5SW\x1e"  # lets a reader find the next record after damage
 _FRONT = struct.Struct("<4sI")  # marker, CRC-32 of the fields and the payload
-_FIELDS = struct.Struct("<BQQI")  # kind, seq, delivered, payload length
+_FIELDS = struct.Struct("<BQQQI")  # kind, seq, batch, delivered, payload length
 _HEADER_BYTES = _FRONT.size + _FIELDS.size
 
 
@@ -49,7 +49,8 @@ class Origin(msgspec.Struct, frozen=True):
 
 class Record(NamedTuple):
     kind: int
-    seq: int
+    seq: int  # counts entries
+    batch: int  # counts batches only: the server stores their numbers compactly if there are no gaps
     delivered: int  # the server had acknowledged everything up to this seq when the record was written
     payload: bytes
 
@@ -58,7 +59,9 @@ class Record(NamedTuple):
         return _HEADER_BYTES + len(self.payload)
 
     def encode(self) -> bytes:
-        checked = _FIELDS.pack(self.kind, self.seq, self.delivered, len(self.payload)) + self.payload
+        checked = (
+            _FIELDS.pack(self.kind, self.seq, self.batch, self.delivered, len(self.payload)) + self.payload
+        )
         return _FRONT.pack(_MARKER, zlib.crc32(checked)) + checked
 
 
@@ -67,6 +70,7 @@ class Entry(NamedTuple):
 
     kind: int  # PIECE if the batch is not marked as frozen
     seq: int
+    batch: int
     payloads: list[bytes]
 
 
@@ -76,7 +80,7 @@ class Scan(NamedTuple):
 
 
 def segment_start(origin: Origin) -> bytes:
-    return SIGNATURE + Record(Kind.ORIGIN, 0, 0, msgspec.json.encode(origin)).encode()
+    return SIGNATURE + Record(Kind.ORIGIN, 0, 0, 0, msgspec.json.encode(origin)).encode()
 
 
 def scan(data: bytes, offset: int = 0) -> Scan:
@@ -86,14 +90,14 @@ def scan(data: bytes, offset: int = 0) -> Scan:
     good_until = offset
     while 0 <= offset <= len(data) - _HEADER_BYTES:
         marker, checksum = _FRONT.unpack_from(data, offset)
-        kind, seq, delivered, length = _FIELDS.unpack_from(data, offset + _FRONT.size)
+        kind, seq, batch, delivered, length = _FIELDS.unpack_from(data, offset + _FRONT.size)
         end = offset + _HEADER_BYTES + length
         if (
             marker == _MARKER
             and end <= len(data)
             and zlib.crc32(data[offset + _FRONT.size : end]) == checksum
         ):
-            records.append(Record(kind, seq, delivered, data[offset + _HEADER_BYTES : end]))
+            records.append(Record(kind, seq, batch, delivered, data[offset + _HEADER_BYTES : end]))
             damaged += offset - good_until
             offset = good_until = end
         else:
@@ -103,20 +107,19 @@ def scan(data: bytes, offset: int = 0) -> Scan:
 
 def entries_of(records: Iterable[Record]) -> Iterator[Entry]:
     """Group records into what is sent together."""
-    pieces: list[bytes] = []
-    batch_seq = 0
-    for kind, seq, _, payload in records:
-        if pieces and seq != batch_seq:
-            yield Entry(Kind.LAST_PIECE, batch_seq, pieces)
-            pieces = []
+    growing: Entry | None = None
+    for kind, seq, batch, _, payload in records:
+        if growing and seq != growing.seq:
+            yield growing._replace(kind=Kind.LAST_PIECE)
+            growing = None
         if kind in (Kind.UPDATE, Kind.EVENT):
-            yield Entry(kind, seq, [payload])
+            yield Entry(kind, seq, batch, [payload])
         elif kind in (Kind.PIECE, Kind.LAST_PIECE):
-            batch_seq = seq
             if payload:
-                pieces.append(payload)
-            if pieces and kind == Kind.LAST_PIECE:
-                yield Entry(kind, seq, pieces)
-                pieces = []
-    if pieces:
-        yield Entry(Kind.PIECE, batch_seq, pieces)
+                growing = growing or Entry(Kind.PIECE, seq, batch, [])
+                growing.payloads.append(payload)
+            if growing and kind == Kind.LAST_PIECE:
+                yield growing._replace(kind=Kind.LAST_PIECE)
+                growing = None
+    if growing:
+        yield growing

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal
@@ -51,6 +51,7 @@ class Run:
         self._notices = notices
         self._masker = Masker(settings.token)
         self._configs = ConfigCleaner(self._masker, notices)
+        self._chosen_settings: set[str] = set()
         self._packer = Packer(notices)
         self._control = Control(notices)
         self._step = -1
@@ -61,6 +62,10 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<stepwatch.Run {self.url}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A copy, such as one passed to a spawned worker, adds points to the same run. It holds no token."""
+        return Run, (self._identity._replace(is_guest=True), replace(self._settings, token=None), Notices())
 
     def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """Record numbers, NumPy or torch scalars, or dicts of them. `step` defaults to the last plus 1."""
@@ -94,12 +99,15 @@ class Run:
     def update_config(self, config: object) -> None:
         """Add or replace top-level keys of the config. Rules use the new values from here on."""
         with self._notices.contain("recording the config"):
-            self._update(config=self._configs.clean(config))
+            self._update(config=self._clean_config(config))
 
     @property
     def should_stop(self) -> bool:
         """Whether a person or a rule has asked for a stop. Ranks may learn of it at different steps."""
-        return self._control.agree_on_stop(self._control.stop is not None)
+        if self._control.stop is None:
+            return False
+        self._control.stop_heeded = True
+        return True
 
     @property
     def should_checkpoint(self) -> bool:
@@ -168,6 +176,16 @@ class Run:
         if recorder := self._recorder or self._start():
             recorder.add_update(fields)
 
+    def _clean_config(self, config: object) -> dict[str, object]:
+        cleaned = self._configs.clean(config)
+        self._chosen_settings.update(cleaned)
+        return cleaned
+
+    def _suggest_config(self, config: Mapping[str, object]) -> None:
+        """Record a framework's settings, except where the user gave a value."""
+        rest = {name: value for name, value in config.items() if name not in self._chosen_settings}
+        self._update(config=self._configs.clean(rest))
+
     def _add_event(self, kind: str, text: str, step: int | None) -> None:
         step = max(self._step, 0) if step is None else self._checked_step(step)
         if recorder := self._recorder or self._start():
@@ -180,12 +198,14 @@ class Run:
             self._notices.once("step", f"a step must be an integer ({error}); using the last step plus 1")
             return self._step + 1
 
-    def _ending(self) -> Ending:
+    def _ending(self, given: Ending | None = None) -> Ending:
+        if given is not None and not given.is_guess:
+            return given
         if self._expected_ending is not None:
             return self._expected_ending
         if self._control.stop_heeded:
-            return Ending("stopped", self._control.stop and str(self._control.stop))
-        return Ending("finished")
+            return Ending("stopped", str(self._control.stop))
+        return given or Ending("finished")
 
     def _record_ending(self, recorder: Recorder, ending: Ending) -> None:
         if not self._identity.is_guest:
@@ -204,7 +224,7 @@ class Run:
         if self._closing is not None:
             with self._notices.contain("finish()"):
                 launch.withdraw_offer(self._identity)
-                self._record_ending(self._closing, ending or self._ending())
+                self._record_ending(self._closing, self._ending(ending))
             self._closing.close(timeout)
 
     def _await_finish(self) -> None:
@@ -219,7 +239,7 @@ class Run:
         if self._recorder is not None:
             if ending.status == "failed":  # other threads may keep a crashed process from exiting
                 self._record_ending(self._recorder, ending)
-            self._recorder.flush(timeout=1.0)
+            self._recorder.hurry(timeout=1.0)
 
     def _correct_ending(self, ending: Ending) -> None:
         with self._notices.contain("reporting the failure"):

@@ -76,6 +76,7 @@ class Spool:
         self._segments: deque[_Segment] = deque()
         self._segments_begun = 0
         self._seq = 0
+        self._batch = 0
         self._batch_bytes = 0  # of the batch that is still growing
         self._batch_began = 0.0
         self._file: io.FileIO | None = None
@@ -102,6 +103,7 @@ class Spool:
         self.freeze_batch(older_than=STILL_SECONDS)
         if not self._batch_bytes:
             self._begin_entry()
+            self._batch += 1
             self._batch_began = time.monotonic()
         size = self._batch_bytes + len(payload)
         last = size >= min(_BATCH_BYTES, self._segment_bytes)
@@ -129,7 +131,7 @@ class Spool:
     def _append(self, kind: int, payload: bytes) -> None:
         segment = self._segments[-1]
         assert segment.data is not None
-        segment.data += Record(kind, self._seq, self.delivered, payload).encode()
+        segment.data += Record(kind, self._seq, self._batch, self.delivered, payload).encode()
         segment.size = len(segment.data)
         segment.last_seq = self._seq
 

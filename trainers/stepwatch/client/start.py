@@ -67,7 +67,7 @@ def init(
 
     fields: dict[str, object] = {"name": name, "project": project and clean_name(str(project))}
     with notices.contain("recording the config"):
-        fields["config"] = None if config is None else run._configs.clean(config)
+        fields["config"] = None if config is None else run._clean_config(config)
     with notices.contain("recording the tags"):
         fields["tags"] = None if tags is None else _clean_tags(tags)
     with notices.contain("recording total_steps"):

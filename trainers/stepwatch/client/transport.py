@@ -2,6 +2,7 @@
 
 import json as jsonlib
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
@@ -48,7 +49,8 @@ class Transport:
 
     def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 60.0) -> None:
         url = (url or os.environ.get("STEPWATCH_URL") or DEFAULT_URL).strip().rstrip("/")
-        self.url = url if "://" in url else f"http://{url}"
+        # The URL is printed and spooled, so a password in it, which is never sent anyway, must go.
+        self.url = re.sub(r"://[^/]*@", "://", url if "://" in url else f"http://{url}", count=1)
         token = (token or os.environ.get("STEPWATCH_TOKEN") or "").strip()
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._timeout = urllib3.Timeout(connect=min(_CONNECT_SECONDS, timeout), read=timeout)

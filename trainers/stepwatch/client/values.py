@@ -164,7 +164,7 @@ def step_of(step: Any) -> int:
     """A step as an int64. Raises TypeError or ValueError with the reason."""
     if getattr(step, "is_cuda", False):
         raise TypeError("reading a CUDA tensor would wait for the GPU")
-    whole = int(step) if isinstance(step, numbers.Real) and step % 1 == 0 else operator.index(step)
+    whole = int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)
     if not -(2**63) <= whole < 2**63:
         raise ValueError("it does not fit 64 bits")
     return whole

@@ -1,0 +1,119 @@
+"""What the callbacks share: opening and ending their run, hearing requests, and never raising."""
+
+import functools
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, ParamSpec
+
+from stepwatch.client.control import largest_over_ranks
+from stepwatch.client.launch import process_group
+from stepwatch.client.notices import Notices
+from stepwatch.client.run import Run
+from stepwatch.client.start import init
+
+_POLL_SECONDS = 0.5
+_MAX_STEPS_BETWEEN_POLLS = 50
+
+_Arguments = ParamSpec("_Arguments")
+_notices = Notices()
+
+
+def contained(hook: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
+    """Frameworks let a callback's errors end the training. Ours become a warning."""
+
+    @functools.wraps(hook)
+    def contained_hook(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
+        try:
+            hook(*args, **kwargs)
+        except Exception as error:
+            _notices.failed(hook.__qualname__, error)
+
+    return contained_hook
+
+
+class Requests(NamedTuple):
+    stop: bool = False
+    checkpoint: bool = False
+
+
+class Session:
+    """A callback's run: the user's own, which it leaves open, or one for each time that training starts."""
+
+    def __init__(self, run: Run | None, options: dict[str, Any]) -> None:
+        inspect.signature(init).bind(**options)  # a misspelt option fails here, not hours later
+        if run is not None and not isinstance(run, Run):
+            raise TypeError(f"run must come from stepwatch.init(); did you mean project={run!r}?")
+        if run is not None and options:
+            raise TypeError("give either a run or options for stepwatch.init(), not both")
+        self.run = run
+        self._owns_run = run is None
+        self._options = options
+        self._is_open = run is not None
+        self._steps_to_poll = 0
+        self._stride = 1
+        self._polled_at = 0.0
+
+    def begin(
+        self,
+        *,
+        resumes: str | None = None,
+        name: str | None = None,
+        total_steps: int | None = None,
+    ) -> Run:
+        """Start an attempt. `resumes` is the run id that a checkpoint remembers."""
+        self._steps_to_poll, self._stride = 0, 1
+        if self.run is not None and not self._owns_run:
+            if total_steps:
+                self.run._update(total_steps=total_steps)
+            return self.run
+        if self.run is not None and self._is_open and not self.run._identity.is_guest:
+            resumes = resumes or self.run.id  # training broke off unseen, and is being tried again
+        self.end()
+        found: dict[str, Any] = {"id": resumes, "name": name, "total_steps": total_steps}
+        self.run = init(**found | {key: value for key, value in self._options.items() if value is not None})
+        self._is_open = True
+        return self.run
+
+    def describe(self, config: Mapping[str, object]) -> None:
+        """Record the framework's settings. Those that the user gave take precedence."""
+        if self.run is not None and self.run.rank == 0:
+            self.run._suggest_config(config)
+
+    def reopen(self) -> Run:
+        """The run for an evaluation, which may come after training or without any."""
+        if self.run is None:
+            self.run = init(**{"attach": bool(self._options.get("id")), **self._options})
+        elif not self._is_open:
+            url, token = self._options.get("url"), self._options.get("token")
+            self.run = init(id=self.run.id, attach=True, url=url, token=token)
+        self._is_open = True
+        return self.run
+
+    def end(self, error: BaseException | None = None) -> None:
+        if self.run is not None and self._owns_run and self._is_open:
+            self._is_open = False
+            self.run.__exit__(None if error is None else type(error), error, None)
+
+    def poll(self) -> Requests:
+        """What is asked of the trainer. Every rank calls this after every step, and gets the same answer."""
+        if self.run is None:
+            return Requests()
+        if self._steps_to_poll > 1:
+            self._steps_to_poll -= 1
+            return Requests()
+        control = self.run._control
+        # A collective can make the host wait for the GPU, so the ranks also agree on how many steps to skip.
+        stop, most_asked, negated_stride = largest_over_ranks(
+            [int(control.stop is not None), control.checkpoints_asked, -self._wanted_stride()]
+        )
+        self._steps_to_poll = self._stride = -negated_stride
+        return Requests(control.agree_on_stop(stop), control.agree_on_checkpoint(most_asked))
+
+    def _wanted_stride(self) -> int:
+        if process_group() is None:
+            return 1
+        now = time.monotonic()
+        seconds_per_step = max(now - self._polled_at, 1e-6) / self._stride
+        self._polled_at = now
+        return max(1, min(int(_POLL_SECONDS / seconds_per_step), 2 * self._stride, _MAX_STEPS_BETWEEN_POLLS))

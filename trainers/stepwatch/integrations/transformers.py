@@ -1,0 +1,74 @@
+"""For Hugging Face Transformers, and for TRL, whose trainers are built on it."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from stepwatch.client.run import Run
+from stepwatch.integrations._session import Session, contained
+
+__all__ = ["StepwatchCallback"]
+
+_STATE_KEY = "stepwatch"
+
+
+class StepwatchCallback(TrainerCallback):
+    """`Trainer(..., callbacks=[StepwatchCallback(project="grpo")])`.
+
+    Takes the options of `stepwatch.init`, or a run that you opened and will finish yourself.
+    """
+
+    def __init__(self, run: Run | None = None, **options: Any) -> None:
+        self._session = Session(run, options)
+
+    @property
+    def run(self) -> Run | None:
+        """The run, once training has begun: for logging more to it."""
+        return self._session.run
+
+    @contained
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        # The trainer saves this dict in every checkpoint's trainer_state.json, and loads it on resuming.
+        remembered: Any = state.stateful_callbacks
+        run = self._session.begin(
+            resumes=remembered.get(_STATE_KEY, {}).get("run") if state.global_step else None,
+            name=state.trial_name or args.run_name,
+            total_steps=state.max_steps,
+        )
+        remembered[_STATE_KEY] = {"run": run.id}
+        settings = args.to_dict()  # type: ignore[no-untyped-call]
+        if (model_config := getattr(kwargs.get("model"), "config", None)) is not None:
+            settings["model"] = model_config
+        self._session.describe(settings)
+
+    @contained
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if state.is_world_process_zero and kwargs.get("logs"):
+            self._session.reopen().log(kwargs["logs"], step=state.global_step)
+
+    @contained
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        requests = self._session.poll()
+        control.should_training_stop |= requests.stop
+        control.should_save |= requests.checkpoint
+
+    @contained
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if state.is_world_process_zero:
+            folder = Path(args.output_dir or "", f"checkpoint-{state.global_step}")
+            self._session.reopen().checkpoint(folder.absolute(), step=state.global_step)
+
+    @contained
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._session.end()
