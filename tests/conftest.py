@@ -79,3 +79,13 @@ def postgres_server(postgres, tmp_path_factory):
 def each_server(request):
     """The shared server on each kind of database."""
     return request.getfixturevalue("server" if request.param == "sqlite" else "postgres_server")
+
+
+@pytest.fixture
+def own_postgres():
+    """A PostgreSQL that the test may break."""
+    private = Postgres()
+    try:
+        yield private.start()
+    finally:
+        private.close()

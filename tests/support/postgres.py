@@ -30,7 +30,7 @@ class Postgres:
         initdb = postgres_program("initdb")
         self.port = free_port()
         self.process = None
-        self._password = secrets.token_hex(8)
+        self.password = secrets.token_hex(8)
         # Not under pytest's folder, which only its owner may enter.
         self._folder = Path(tempfile.mkdtemp(prefix="stepwatch-postgres-"))
         self._options = {"cwd": self._folder}
@@ -38,7 +38,7 @@ class Postgres:
             nobody = pwd.getpwnam("nobody")
             os.chown(self._folder, nobody.pw_uid, nobody.pw_gid)
             self._options.update(user=nobody.pw_uid, group=nobody.pw_gid, extra_groups=[])
-        (self._folder / "password").write_text(self._password)
+        (self._folder / "password").write_text(self.password)
         account = ["--username=stepwatch", "--pwfile=password", "--auth=scram-sha-256"]
         subprocess.run(
             [initdb, "--pgdata=data", "--encoding=UTF8", "--locale=C", "--no-sync", *account],
@@ -96,7 +96,7 @@ class Postgres:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def url(self, database):
-        return f"postgresql://stepwatch:{self._password}@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://stepwatch:{self.password}@127.0.0.1:{self.port}/{database}"
 
     def new_database(self):
         """The URL of a new, empty database."""
