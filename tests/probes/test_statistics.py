@@ -127,7 +127,7 @@ def normaliser():
 
 def test_inputs_that_fit_their_statistics_have_scale_1_and_no_faults(normaliser):
     assert probes.inputs(*normaliser)["input/scale"].item() == pytest.approx(1, abs=0.02)
-    assert probes.input_faults(*normaliser) == ([], [], [])
+    assert probes.input_faults(*normaliser) == ([], [], [], [])
 
 
 def test_faulty_features_are_counted_and_named(normaliser):
@@ -140,7 +140,8 @@ def test_faulty_features_are_counted_and_named(normaliser):
     for original, copy in (0, 12), (3, 10), (3, 41):
         batch[:, copy], mean[copy], std[copy] = batch[:, original], mean[original], std[original]
 
-    assert probes.input_faults(batch, mean, std) == ([1, 2, 4, 5], [20, 21], [(3, 10), (0, 12), (3, 41)])
+    pairs = [(3, 10), (0, 12), (3, 41)]
+    assert probes.input_faults(batch, mean, std) == ([1, 2, 4, 5], [20, 21], pairs, pairs)
     counts = floats(probes.inputs(batch, mean, std))
     assert [counts[f"input/{kind}_features"] for kind in ("drifted", "constant", "duplicated")] == [4, 2, 3]
 
@@ -154,10 +155,16 @@ def test_duplicates_are_exactly_the_varying_features_that_equal_an_earlier_one(c
     assert probes.input_faults(torch.tensor(columns).T, ones, ones).duplicated == expected
 
 
+def test_equal_stored_statistics_are_named_whatever_the_batch_holds():
+    mean, std = torch.tensor([0.3, 0.3, 0.3, 0, 0]), torch.tensor([2.4, 0.1, 2.4, 1, 1])
+    faults = probes.input_faults(mean + std * torch.randn(64, 5), mean, std)
+    assert (faults.duplicated, faults.same_statistics) == ([], [(0, 2)])
+
+
 def test_a_stored_deviation_of_zero_fits_only_a_feature_that_stays_constant():
     batch, zeros = torch.tensor([[0.0, 1.0], [0.0, -1.0]]), torch.zeros(2)
     assert probes.inputs(batch, zeros, zeros)["input/scale"].isfinite()
-    assert probes.input_faults(batch, zeros, zeros) == ([1], [0], [])
+    assert probes.input_faults(batch, zeros, zeros) == ([1], [0], [], [])
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,12 @@ from stepwatch.probes._tensors import Metrics, require_same_shape, require_value
 
 
 class InputFaults(NamedTuple):
-    """Feature indices, by what is wrong with them. A duplicate is `(original, copy)`."""
+    """Feature indices, by what is wrong with them. A pair is `(original, copy)`."""
 
     drifted: list[int]
     constant: list[int]
     duplicated: list[tuple[int, int]]
+    same_statistics: list[tuple[int, int]]  # likely duplicates in the data that the statistics came from
 
 
 class _Findings(NamedTuple):
@@ -45,10 +46,13 @@ def input_faults(batch: Tensor, mean: Tensor, std: Tensor, *, tolerance: float =
     """Name the features that `inputs` counts. This waits for the GPU, so call it now and then."""
     found = _examine(batch, mean, std, tolerance)
     originals = found.original.tolist()
+    twins = _first_equal_column(torch.stack([mean, std])).tolist()
+    measured = (std > 0) & ((mean != 0) | (std != 1))  # 0 and 1 only say that a feature is left as it is
     return InputFaults(
         drifted=_indices(found.drifted),
         constant=_indices(found.constant),
         duplicated=[(originals[copy], copy) for copy in _indices(found.duplicated)],
+        same_statistics=[(twins[copy], copy) for copy in _indices(measured) if twins[copy] != copy],
     )
 
 
