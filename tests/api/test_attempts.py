@@ -96,3 +96,12 @@ def test_a_request_reaches_only_the_attempt_that_it_was_made_of(each_server, run
     each_server.api.post(f"/runs/{run_id}/requests", json={"action": "stop", "reason": "diverged"})
     assert wait_for(lambda: heard("first")) == [("stop", "diverged")]
     assert heard("second") == []
+
+
+def test_the_lowest_rank_describes_the_run_whatever_the_order(server, run_id):
+    for rank in (2, 0, 5):
+        own = {"config": {"seed": rank}, "environment": {"host": f"node{rank}", "rank": rank}}
+        status_after(server, run_id, launch="job", rank=rank, **own)
+    status_after(server, run_id, launch="job", rank=5, config={"phase": 2})
+    run = server.get(f"/runs/{run_id}")
+    assert (run["host"], run["config"]) == ("node0", {"seed": 0, "phase": 2})

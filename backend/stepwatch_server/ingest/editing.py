@@ -1,7 +1,7 @@
 """Changing what describes a run."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stepwatch.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_TAGS
@@ -10,7 +10,7 @@ from stepwatch_server.errors import TooLarge
 from stepwatch_server.ingest import judging, replay
 from stepwatch_server.ingest.live import LiveRun
 from stepwatch_server.store import rule_states, runs
-from stepwatch_server.store.runs import Run, Source
+from stepwatch_server.store.runs import Details, Run, Source
 from stepwatch_server.store.transaction import Transaction
 
 
@@ -30,10 +30,12 @@ class Edit:
     environment: dict[str, Any] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
     replace_roles: bool = False
+    rank: int = 0
 
 
 def apply(tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, edit: Edit, now: float) -> None:
     before = runs.details(tx, run)
+    edit = _deferring_to_lower_rank(edit, before)
     environment = _merged("environment", before.environment, edit.environment)
     host = environment.get("host")
     detail_values = _differing(
@@ -83,6 +85,14 @@ def _tagged(tags: list[str], labels: dict[str, str | None]) -> list[str]:
     kept = [tag for tag in tags if tag.partition("=")[0] not in labels]
     added = [f"{key}={value}" if value else key for key, value in labels.items() if value is not None]
     return list(dict.fromkeys(tag[:MAX_NAME_LENGTH] for tag in kept + added))[:MAX_TAGS]
+
+
+def _deferring_to_lower_rank(edit: Edit, before: Details) -> Edit:
+    """Every rank introduces itself, in any order. The run keeps the lowest one's account of it."""
+    described_by = before.environment.get("rank")
+    if not edit.environment or not isinstance(described_by, int) or edit.rank <= described_by:
+        return edit
+    return replace(edit, name=None, environment={}, config={**edit.config, **before.config})
 
 
 def _differing(record: object, **values: object) -> dict[str, object]:

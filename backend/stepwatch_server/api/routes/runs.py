@@ -123,7 +123,7 @@ def get_run(run_id: RunId, app: App) -> Response:
 def report_run(run_id: RunId, body: RunReport, app: App) -> Response:
     """Create the run, or update the fields that are given."""
     own = {"status", "status_reason", *SenderBody.model_fields}
-    edit = Edit(**body.model_dump(exclude=own, exclude_none=True))
+    edit = Edit(**body.model_dump(exclude=own, exclude_none=True), rank=body.rank or 0)
     app.ingest.report(run_id, edit, body.sender(), body.status, body.status_reason).result()
     return _described(app, run_id)
 
