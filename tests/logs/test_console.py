@@ -33,6 +33,21 @@ def test_printed_dicts_with_their_own_steps(read):
     assert read("[INFO] Global step 7: {'policy_loss': 0.5}\n").rows == [(7, {"policy_loss": 0.5})]
 
 
+def test_another_dict_with_a_step_does_not_stop_the_count(read):
+    assert read("{'loss': 1}\n{'step': 90, 'reward': 1}\n{'loss': 1}\n").steps == [1, 90, 2]
+
+
+def test_early_megatron(read):
+    run = read(
+        " iteration 100/ 900 | learning rate 1.5E-04 | lm loss 7.1E+00 |\n"
+        " validation loss at iteration 100 | LM loss: 5.0E+00 | LM PPL: 1.5E+02 |\n"
+    )
+    assert run.rows == [
+        (100, {"learning rate": 1.5e-4, "lm loss": 7.1}),
+        (100, {"LM loss validation": 5, "LM validation ppl": 150}),
+    ]
+
+
 def test_trl_ppo_has_no_plain_loss(read):
     assert read("{'objective/kl': 1.0, 'loss/policy_avg': 0.1, 'epoch': 0.1}\n" * 2).steps == [1, 2]
 

@@ -36,6 +36,7 @@ AS_PEOPLE_SAVE_IT = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "whole numbers with a point": CLEAN.replace("\n1,", "\n1.0,"),
     "minus sign": CLEAN.replace("-1", "\N{MINUS SIGN}1"),
+    "full-width digits": CLEAN.replace("0.5", "\uff10\uff0e\uff15"),
     "tensors": CLEAN.replace("0.5", "\"tensor(0.5, device='cuda:0')\""),
     "pandas index": ",step,loss,lr\n0,1,0.5,\n1,2,-1234.25,0.125\n2,3,nan,1e-05\n",
     "repeated header": CLEAN.replace("\n3,nan,1e-05", "\nlr,loss,step\n1e-05,nan,3"),
@@ -61,7 +62,8 @@ def test_an_ambiguous_comma_names_the_flag_that_settles_it(read):
 @pytest.mark.parametrize(
     ("line", "note"),
     [
-        ("Total,9,9", "line 5: the step is 'Total'"),
+        ("Total,9,9", "line 5: the 'Total' row"),
+        ("#REF!,9,9", "line 5: the step is '#REF!'"),
         ("4,1,2,3", "line 5: 4 cells under 3 column names"),
         ("4,0.", "line 5: '4,0.' is cut off"),
         ('4,"0.5,1\n', "line 5: a quote in"),
@@ -134,6 +136,15 @@ def test_d3rlpy_has_a_file_per_metric(tmp_path):
         (2000, {"critic_loss": math.inf}),
         (2000, {"value_scale": 4}),
     ]
+
+
+def test_a_headerless_table_may_have_a_title_and_gaps(read):
+    run = read("Walker report,,\n1,1000,\n2,2000,n/a\n3,3000,0.5\n4,4000,1\n", name="q.csv")
+    assert run.rows == [(3000, {"q": 0.5}), (4000, {"q": 1})]
+
+
+def test_a_row_of_units_is_not_the_header(read):
+    assert read("r,l,t\n-,-,(s)\n1,2,3\n").rows == [(0, {"r": 1, "l": 2, "t": 3})]
 
 
 def test_other_headerless_tables_need_a_step_key(read):

@@ -55,6 +55,7 @@ class Records:
         self._sample: list[_Record] | None = []
         self._key: str | None = None
         self._step: int | None = None
+        self._run = ""  # a logger may name the run on its first record only
         self._training_names: set[str] = set()
         self._numeric_names: set[str] = set()
         self._first_texts: dict[str, tuple[int, str]] = {}
@@ -101,7 +102,7 @@ class Records:
                     self._sink.facts.total_steps = int(progress[2])
                 elif not is_missing(value):
                     texts[prefix + key] = value
-            elif kind is dict and key == "config" and not prefix:
+            elif kind is dict and not prefix and key.lower() == "config":
                 self._sink.facts.config.update(value)
             elif kind is dict and depth:
                 self._flatten(value, f"{prefix}{key}/", record, depth - 1)
@@ -144,7 +145,7 @@ class Records:
         if step is None:
             return
         time = _take_time(record, keys) if keys.times else None
-        run = texts[keys.run].strip() if keys.run else ""
+        run = self._run = texts[keys.run].strip() if keys.run else self._run
         self._take_bookkeeping(record, keys, step)
         if keys.name and keys.value:
             self._add_long(step, texts[keys.name].strip(), record, keys.value, time, run)
@@ -237,6 +238,11 @@ class Records:
             self._training_names.update(name for name in metrics if name != "epoch")
             return metrics
         return {f"{phase}/{n}" if n in self._training_names else n: value for n, value in metrics.items()}
+
+
+def is_name_key(key: str) -> bool:
+    """Whether a column of this name holds the metrics' names in long format."""
+    return plain_name(key) in _NAME_KEYS
 
 
 def _take_time(record: _Record, keys: _Keys) -> float | None:

@@ -16,6 +16,8 @@ from stepwatch.limits import MAX_TIME
 NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf(?:inity)?|nan)"
 
 _MISSING = frozenset({"", "-", "--", "n/a", "#n/a", "na", "<na>", "none", "null"})
+# The typographic minus, and the full-width forms of East Asian keyboards.
+_TO_ASCII = {ord("\N{MINUS SIGN}"): ord("-"), **{code + 0xFEE0: code for code in range(0x21, 0x7F)}}
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _DRESSED_NUMBER = re.compile(
     rf"""[\w.]{{1,40}}\(\[?({NUMBER})\]?(?:,\s*(?:shape|device|dtype|grad_fn|requires_grad)=.*)?\)
@@ -38,7 +40,7 @@ def number_of(text: str) -> float | None:
     try:
         number = float(text)
     except ValueError:
-        text = text.strip().replace("\N{MINUS SIGN}", "-")
+        text = text.strip() if text.isascii() else text.strip().translate(_TO_ASCII)
         if dressed := _DRESSED_NUMBER.fullmatch(text):
             text = dressed[dressed.lastindex or 0]
         try:
@@ -48,6 +50,14 @@ def number_of(text: str) -> float | None:
     if "_" in text:  # float() reads the folder name 20240131_120000 as a number
         return None
     return int(text) if 2.0**53 <= abs(number) <= 2.0**63 and text.strip(" +-").isdecimal() else number
+
+
+def float_of(value: object) -> float | None:
+    """The number in a value from JSON or from a printed dictionary."""
+    if type(value) is float:
+        return value
+    number = number_of(str(value)) if isinstance(value, str | int) else None
+    return None if number is None else float(number)
 
 
 def is_missing(text: str) -> bool:

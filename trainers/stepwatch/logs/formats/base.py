@@ -1,9 +1,12 @@
 """What the readers of text formats have in common."""
 
+import re
 from abc import ABC, abstractmethod
 
 from stepwatch.logs.records import Records
 from stepwatch.logs.sink import Sink
+
+_SPREADSHEET_ERROR = re.compile(r"\s*#(N/A|[A-Z/0]+[!?])")
 
 
 class LineReader(ABC):
@@ -30,4 +33,4 @@ class LineReader(ABC):
 
 def is_comment(line: str) -> bool:
     """A comment, or the code fence that comes along with text copied from a chat."""
-    return line.lstrip().startswith(("#", "//", "```"))
+    return line.lstrip().startswith(("#", "//", "```")) and not _SPREADSHEET_ERROR.match(line)

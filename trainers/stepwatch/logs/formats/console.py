@@ -7,7 +7,16 @@ from stepwatch.logs.formats.base import LineReader
 from stepwatch.logs.records import Records
 from stepwatch.logs.sink import Sink, quoted
 from stepwatch.logs.steps import is_step_name, is_sure_step_name
-from stepwatch.logs.values import NUMBER, number_of, parse_dict, plain_name, setting_of, step_of, time_of
+from stepwatch.logs.values import (
+    NUMBER,
+    float_of,
+    number_of,
+    parse_dict,
+    plain_name,
+    setting_of,
+    step_of,
+    time_of,
+)
 
 _MAX_LINE_LENGTH = 1 << 18
 _MAX_CONFIG_LINES = 5000
@@ -24,6 +33,7 @@ class ConsoleReader(LineReader):
 
     def read(self, line: str) -> None:
         if line and len(line) <= _MAX_LINE_LENGTH:
+            line = line.replace("\N{NO-BREAK SPACE}", " ")  # copied from a web page
             for dialect in self._dialects:
                 if dialect.read(line):
                     break
@@ -61,7 +71,7 @@ class _PrintedDicts:
         return any(added)
 
     def _add(self, fields: dict[str, Any], step: int | None) -> bool:
-        metrics = {name: n for name, value in fields.items() if (n := _number_in(value)) is not None}
+        metrics = {name: n for name, value in fields.items() if (n := float_of(value)) is not None}
         is_mostly_numbers = len(metrics) * 2 >= sum(value is not None for value in fields.values())
         own_step = self._take_step(fields, metrics)
         step = step if own_step is None else own_step
@@ -72,15 +82,14 @@ class _PrintedDicts:
         if not (is_logged and is_mostly_numbers):
             return False
         self._has_plain_loss |= has_loss
-        self._has_own_steps |= step is not None
         is_other_loss = not self._has_plain_loss and not is_aside and any("loss" in name for name in metrics)
-        if step is not None:
-            self._step = step
+        if step is not None and (has_loss or is_other_loss):
+            self._step, self._has_own_steps = step, True
         elif (has_loss or is_other_loss) and not self._has_own_steps:
             self._count_line(metrics.get("epoch", self._epoch))
         if "train_runtime" in metrics:
-            self._sink.facts.ended_at = self._step
-        self._sink.add(self._step, metrics)
+            self._sink.facts.ended_at = self._step if step is None else step
+        self._sink.add(self._step if step is None else step, metrics)
         return True
 
     def _take_step(self, fields: dict[str, Any], metrics: dict[str, float]) -> int | None:
@@ -99,11 +108,6 @@ class _PrintedDicts:
         if epoch < self._epoch:
             self._sink.note("epoch", "the epoch goes back, so this may be another job; the count goes on")
         self._epoch = epoch
-
-
-def _number_in(value: Any) -> float | None:
-    number = number_of(str(value)) if isinstance(value, str | int | float) else None
-    return None if number is None else float(number)
 
 
 class _Verl:
@@ -147,9 +151,11 @@ class _Verl:
 class _Megatron:
     """`iteration 5/ 200 | lm loss: 1.0E+01 | ...`, validation lines, and the table of arguments."""
 
-    _ITERATION = re.compile(r"\biteration +(\d{1,18})/ *(\d{1,18}) \|")
+    _ITERATION = re.compile(r"\biteration[ =] *(\d{1,18})/ *(\d{1,18}) \|")
     _VALIDATION = re.compile(r"validation loss at (?:iteration (\d{1,18}))?([^|]*)\|")
     _ARGUMENT = re.compile(r"(?:^|: ) ? ?(\w+) \.{3,} (.*)")
+    # Early versions have no colon, and some forks an equals sign.
+    _FIELD = re.compile(rf"(.*?[^\s:=])[\s:=]+({NUMBER})", re.IGNORECASE)
     _TIME = re.compile(r"\[([\d: .-]{19,26})\]")
 
     def __init__(self, sink: Sink) -> None:
@@ -167,7 +173,7 @@ class _Megatron:
             kind = "test" if "test" in validation[2] else "validation"
             # The names that Megatron gives these in TensorBoard.
             metrics = {
-                name.replace(" value", f" {kind}").replace(" PPL", f" {kind} ppl"): value
+                re.sub("( value| PPL)?$", "", name) + f" {kind}" + " ppl" * name.endswith(" PPL"): value
                 for name, value in self._pairs(line[validation.end() :]).items()
             }
             self._sink.add(int(validation[1] or self._step), metrics)
@@ -186,8 +192,8 @@ class _Megatron:
         *fields, rest = text.split("|")
         if re.fullmatch(rf"[\w ()/-]+: *{NUMBER}\s*", rest[:200], re.IGNORECASE):
             self._sink.note("cut", f"left out {quoted(rest)}, which may be cut off")
-        pairs = (field.rpartition(":") for field in fields)
-        return {n.strip(): float(v) for n, _, text in pairs if n and (v := number_of(text)) is not None}
+        pairs = (self._FIELD.fullmatch(field.strip()[:300]) for field in fields)
+        return {pair[1]: float(pair[2]) for pair in pairs if pair}
 
 
 class _BoxedTables:

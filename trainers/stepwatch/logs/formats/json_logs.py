@@ -7,7 +7,7 @@ from typing import Any
 from stepwatch.logs.formats.base import LineReader, is_comment
 from stepwatch.logs.model import LogError, NotALog
 from stepwatch.logs.sink import Origin, Sink, quoted
-from stepwatch.logs.values import number_of, parse_dict, parse_json, step_of, time_of
+from stepwatch.logs.values import float_of, number_of, parse_dict, parse_json, step_of, time_of
 
 _EXPORT_EXTRAS = {"time", "attempt", "rank"}
 _STATE_SETTINGS = (
@@ -22,7 +22,7 @@ def is_json_lines(lines: list[str]) -> bool:
     content = [line for line in lines if line.strip() and not is_comment(line)][:50]
     if content and content[0].strip() in ("{", "[", "[{"):
         return False
-    objects = sum(line.lstrip().startswith('{"') and _parses(line) for line in content)
+    objects = sum(bool(re.match(r'\s*\{\s*"', line)) and _parses(line) for line in content)
     return objects > 0 and objects * 2 >= len(content)
 
 
@@ -68,12 +68,12 @@ class _JsonReader(LineReader):
             return False
         step = step_of(number_of(item["step"]) if isinstance(item["step"], str) else item["step"])
         time = item.get("time")
-        metrics = {name: number_of(str(value)) for name, value in wrapped.items() if value is not None}
+        metrics = {name: float_of(value) for name, value in wrapped.items() if value is not None}
         if step is None or None in metrics.values() or not isinstance(time, int | float | None):
             self.records.add({**wrapped, "step": item["step"], **({"time": time} if time else {})})
         else:
             self.records.flush()
-            floats = {name: float(value) for name, value in metrics.items() if value is not None}
+            floats = {name: value for name, value in metrics.items() if value is not None}
             is_labelled = "attempt" in item or "rank" in item
             origin = Origin.of(item.get("attempt", 1), item.get("rank", 0)) if is_labelled else None
             self.sink.add(step, floats, None if time is None else time_of(time, earliest=0), origin=origin)

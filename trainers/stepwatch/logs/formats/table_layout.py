@@ -30,6 +30,7 @@ csv.field_size_limit(max(csv.field_size_limit(), 1 << 26))
 class Layout:
     separator: str
     header: list[str] | None  # None in a file of bare numbers
+    width: int
     header_line: int  # counted from 1; lines up to it hold no data
     decimal_mark: DecimalMark | None  # None if the first lines do not tell
 
@@ -70,7 +71,8 @@ def _fit(numbered: list[_Line], separator: str, step_key: str | None) -> tuple[f
     filled = [cell for cells in regular for cell in cells if cell]
     numbers = sum(map(_is_numeric, filled))
     if header is None:
-        is_table = len(regular) * 10 >= len(rows) * 8 and numbers == len(filled)
+        width = max((place for cells in regular for place, cell in enumerate(cells, 1) if cell), default=0)
+        is_table = len(regular) * 10 >= len(rows) * 8 and numbers * 10 >= len(filled) * 8
     else:
         is_table = len(regular) * 2 >= len(body) and (
             _has_step(header, step_key) or numbers * 2 >= len(filled)
@@ -79,15 +81,21 @@ def _fit(numbered: list[_Line], separator: str, step_key: str | None) -> tuple[f
         return 0, None
     # Decimal commas split the rows of a semicolon table too, but not its header.
     score = numbers if header and len(header) == width else numbers / 4
-    return score, Layout(separator, header, header_line, decimal_mark_of(filled))
+    return score, Layout(separator, header, width, header_line, decimal_mark_of(filled))
 
 
 def _header_among(titles: list[_Row], width: int, step_key: str | None) -> _Row | None:
     """The last row of words above the data, or the last with a step: a row of units may follow it."""
-    worded = [(number, cells) for number, cells in titles if is_header(cells)]
+    worded = [(number, cells) for number, cells in titles if is_header(cells) and not _is_aside(cells)]
     named = [(number, cells) for number, cells in worded if _has_step(cells, step_key)]
     fitting = [(number, cells) for number, cells in named or worded if abs(len(cells) - width) <= 1]
     return (fitting or named)[-1] if fitting or named else None
+
+
+def _is_aside(cells: list[str]) -> bool:
+    """A title in the first cell of a padded row, or a row of units."""
+    is_title = len(cells) > 1 and not any(cells[1:]) and not is_step_name(cells[0])
+    return is_title or sum(bool(re.fullmatch(r"-|\(.*\)|\[.*\]", cell)) for cell in cells) * 2 >= len(cells)
 
 
 def _has_step(header: list[str], step_key: str | None) -> bool:

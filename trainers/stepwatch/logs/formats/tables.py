@@ -8,11 +8,13 @@ from typing import Any
 from stepwatch.logs.formats.base import LineReader, is_comment
 from stepwatch.logs.formats.table_layout import Layout, decimal_mark_of, is_header, local_number, split_row
 from stepwatch.logs.model import LogError, NotALog
+from stepwatch.logs.records import is_name_key
 from stepwatch.logs.sink import Sink, quoted
 from stepwatch.logs.steps import is_step_name
 from stepwatch.logs.values import number_of, parse_dict, plain_name, step_of, time_of
 
 _MAX_CELL_LINES = 2000
+_SUMMARY_WORDS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
 
 class TableReader(LineReader):
@@ -120,7 +122,9 @@ class TableReader(LineReader):
         }
         is_short = len(cells) < len(self._names)
         if not any(type(value) is not str for value in fields.values()):
-            self._read_wordy_row(cells, fields)
+            self._read_wordy_row(cells)
+        elif cells[0].strip().lower() in _SUMMARY_WORDS and not is_name_key("".join(self._names[:1])):
+            self.sink.skip(f"the {quoted(cells[0])} row")
         elif any(map(str.strip, cells[len(self._names) :])) or (is_short and self._layout.separator == " "):
             self.sink.skip(f"{len(cells)} cells under {len(self._names)} column names")
         else:
@@ -128,7 +132,7 @@ class TableReader(LineReader):
                 self.sink.note("short", "has fewer cells than the header; the last ones were read as empty")
             self._add(fields)
 
-    def _read_wordy_row(self, cells: list[str], fields: dict[str, Any]) -> None:
+    def _read_wordy_row(self, cells: list[str]) -> None:
         """A job that starts again may write its header again, perhaps with other columns."""
         known = set(self._names or ())
         stripped = [cell.strip() for cell in cells]
@@ -140,17 +144,12 @@ class TableReader(LineReader):
 
     def _names_without_header(self, cells: list[str]) -> list[str]:
         """d3rlpy writes epoch, step and value to a file named after the metric."""
-        numbers = [self._value(cell) for cell in cells if cell.strip()]
-        wanted = self.sink.options.step_key
-        if wanted is not None:
-            return [str(place) for place in range(1, len(cells) + 1)]
-        if not self.sink.options.discovered:
-            if len(numbers) == 3 and None not in map(step_of, numbers[:2]):
-                return ["", "step", self.sink.stem]
-            if len(numbers) == 2 and step_of(numbers[0]) is not None:
-                return ["step", self.sink.stem]
-            if len(numbers) == 1:
-                return [self.sink.stem]
+        options, width = self.sink.options, self._layout.width
+        if options.step_key is not None:
+            return [str(place) for place in range(1, width + 1)]
+        are_whole = all(step_of(self._value(cell)) is not None for cell in cells[: width - 1])
+        if are_whole and width <= 3 and not options.discovered:
+            return ["", "step", self.sink.stem][-width:]
         raise NotALog("the table has no header; add one, or give the step's column number with --step-key")
 
     def _value(self, cell: str) -> Any:
