@@ -12,7 +12,7 @@ import { Chart } from "./chart.js";
 import { loadPlotly } from "./plotly.js";
 
 export const MAX_POINTS = 800;
-const DEFAULT_SMOOTHING = 0.7;
+const DEFAULT_SMOOTHING = 0.6;
 /** Charts that scrolled out of view stay drawn, up to this many. */
 const DORMANT_LIMIT = 24;
 const PASS_INTERVAL_MS = 80;

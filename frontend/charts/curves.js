@@ -17,24 +17,19 @@ export function interpolate(xs, ys, x) {
 }
 
 /**
- * An exponential moving average run both ways, so that a change shows where it happened and not later.
+ * An exponential moving average. It looks only backwards, so no change shows before it happened.
  * Values that are not finite stay gaps.
  * @param {number[]} values @param {number} weight from 0 (none) to just under 1
  */
 export function smooth(values, weight) {
-  /** @param {number[]} input */
-  function average(input) {
-    let sum = 0;
-    let mass = 0;
-    return input.map((value) => {
-      if (!Number.isFinite(value)) return value;
-      sum = sum * weight + value;
-      mass = mass * weight + 1;
-      return sum / mass;
-    });
-  }
-  const backward = average(values.toReversed()).reverse();
-  return average(values).map((value, i) => (value + backward[i]) / 2);
+  let sum = 0;
+  let mass = 0;
+  return values.map((value) => {
+    if (!Number.isFinite(value)) return value;
+    sum = sum * weight + value;
+    mass = mass * weight + 1;
+    return sum / mass;
+  });
 }
 
 /** The least and greatest finite values, or null if there are none. @param {number[][]} lists @returns {[number, number] | null} */

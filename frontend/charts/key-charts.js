@@ -1,4 +1,4 @@
-// Which charts a run gets first, decided by its metrics' roles and never by their names.
+// Which charts a run gets first, decided by its metrics' roles.
 
 /** @import { Level } from "./types.js" */
 /** @import { Metric } from "../data/types.js" */
@@ -21,11 +21,11 @@ import { groupBy } from "../lib/collections.js";
  */
 const LAYOUT = [
   {
-    title: "Reward",
-    lines: ["reward_before_shaping", "reward_after_shaping", "reward"],
+    title: "Reward shaping",
+    lines: ["reward_before_shaping", "reward_after_shaping"],
     deviation: "reward_std",
-    range: ["reward_min", "reward_max"],
   },
+  { title: "Reward", lines: ["reward"], deviation: "reward_std", range: ["reward_min", "reward_max"] },
   { title: "Evaluation reward", lines: ["eval_reward"] },
   {
     title: "Q values",
@@ -71,6 +71,9 @@ export function keyCharts(metrics, config) {
   const byRole = groupBy(metrics, (metric) => metric.role);
   /** @param {(string | undefined)[]} roles */
   const named = (roles) => roles.flatMap((role) => byRole.get(role ?? "") ?? []).map(({ name }) => name);
+  const unboundDeviations = metrics
+    .filter(({ name, role }) => !role && /std/i.test(name))
+    .map(({ name }) => name);
   const shown = new Set();
 
   return LAYOUT.flatMap(({ title, lines: lineRoles, limits: limitRoles = [], deviation, range }) => {
@@ -79,9 +82,9 @@ export function keyCharts(metrics, config) {
       .slice(0, MOST_LINES);
     if (!lines.length) return [];
     const bands = lines.flatMap((around) => {
-      const [low, high, spread] = [range?.[0], range?.[1], deviation].map((role) =>
-        partner(around, lines, named([role])),
-      );
+      const [low, high] = (range ?? []).map((role) => partner(around, lines, named([role])));
+      const spread =
+        deviation && (namesake(around, unboundDeviations) ?? partner(around, lines, named([deviation])));
       // Q is judged against its bounds, so its extremes matter most. A reward's extremes are often just 0 and 1.
       const ranges = low && high ? [{ around, low, high }] : [];
       const spreads = spread ? [{ around, deviation: spread }] : [];
@@ -104,14 +107,12 @@ export const metricsOf = ({ lines, limits = [], bands = [] }) => [
   ...new Set([...lines, ...limits, ...bands.flatMap(Object.values)]),
 ];
 
-/**
- * The candidate that measures the same thing as `line`: `reward_before_std` for `reward_before_mean`.
- * @param {string} line @param {string[]} lines @param {string[]} candidates
- */
-function partner(line, lines, candidates) {
-  const onlyPair = lines.length === 1 && candidates.length === 1;
-  return onlyPair ? candidates[0] : candidates.find((candidate) => subject(candidate) === subject(line));
-}
+/** The candidate that goes with `line`: the only one there is, or else its namesake. @param {string} line @param {string[]} lines @param {string[]} candidates */
+const partner = (line, lines, candidates) =>
+  lines.length === 1 && candidates.length === 1 ? candidates[0] : namesake(line, candidates);
+
+/** `reward_before_std` for `reward_before_mean`. @param {string} line @param {string[]} candidates */
+const namesake = (line, candidates) => candidates.find((candidate) => subject(candidate) === subject(line));
 
 /** A name without the word for its statistic. @param {string} name */
 const subject = (name) =>

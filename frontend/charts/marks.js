@@ -21,12 +21,13 @@ const COLUMNS = 60;
 /** @param {Line[]} lines @param {XAxis} axis @param {[number, number]} yRange */
 export function nonFiniteMarks(lines, axis, [low, high]) {
   const faulty = lines.filter((line) => !line.values.every(Number.isFinite));
+  const colors = new Set(lines.map((line) => line.color).filter((color) => color !== "muted"));
   return NON_FINITE.flatMap(({ value, symbol, height }) =>
     faulty.flatMap((line) => {
       const all = axis.positions(line).filter((_, i) => Object.is(line.values[i], value));
       const x = thinned(all, (position) => position, axis);
       // Among several lines, the colour says whose value it was.
-      const color = themeValue(lines.length > 1 ? line.color : "critical");
+      const color = themeValue(colors.size > 1 ? line.color : "critical");
       const marker = { symbol, color, size: 7, line: { color, width: 1.5 } };
       const y = x.map(() => low + (high - low) * height);
       const name = formatNumber(value);
@@ -38,19 +39,37 @@ export function nonFiniteMarks(lines, axis, [low, high]) {
 /** @param {Span[]} spans @param {XAxis} axis @returns {Marks} */
 export function spanMarks(spans, axis) {
   const [first, last] = axis.steps;
+  /** @param {number} step */
+  const place = (step) => (step <= first ? axis.range[0] : step >= last ? axis.range[1] : axis.place(step));
   const visible = spans.filter((span) => span.from <= last && (span.to ?? Infinity) >= first);
-  /** @param {number} step @param {number} edge where it goes if it lies beyond the data */
-  const within = (step, edge) => (step > first && step < last ? axis.place(step) : edge);
-  const shapes = visible.flatMap(({ from, to, severity, elsewhere }) => {
-    const color = themeValue(severity);
-    const x0 = within(from, axis.range[from >= last ? 1 : 0]);
-    const x1 = within(to ?? last, axis.range[1]);
-    const shade = { ...upright("rect", x0, x1), fillcolor: color, opacity: 0.09, line: { width: 0 } };
-    const line = { color, width: 1, dash: elsewhere ? "dot" : "solid" };
-    const onset = { ...upright("line", x0, x0), name: "onset", opacity: 0.7, line };
-    return [...(elsewhere ? [] : [{ ...shade, name: severity }]), ...(from >= first ? [onset] : [])];
+  const shades = worstStretches(visible.filter((span) => !span.elsewhere)).map(({ from, to, severity }) => ({
+    ...upright("rect", place(from), place(to)),
+    name: severity,
+    fillcolor: themeValue(`${severity}-mark`),
+    opacity: 0.1,
+    line: { width: 0 },
+  }));
+  const begun = visible.filter((span) => span.from >= first);
+  const onsets = thinned(begun, (span) => place(span.from), axis).map(({ from, severity, elsewhere }) => ({
+    ...upright("line", place(from), place(from)),
+    name: "onset",
+    opacity: 0.8,
+    line: { color: themeValue(`${severity}-mark`), width: 1, dash: elsewhere ? "dot" : "solid" },
+  }));
+  return { shapes: [...shades, ...onsets], annotations: [] };
+}
+
+/** Spans cut so that none overlap, the worse one winning, since stacked shades would bury the curve. @param {Span[]} spans */
+function worstStretches(spans) {
+  const edges = [...new Set(spans.flatMap(({ from, to }) => [from, to ?? Infinity]))].sort((a, b) => a - b);
+  return edges.slice(1).flatMap((to, i) => {
+    const from = edges[i];
+    const covering = spans.filter((span) => span.from <= from && (span.to ?? Infinity) >= to);
+    const severity = ["critical", "warning", "info"].find((name) =>
+      covering.some((span) => span.severity === name),
+    );
+    return severity ? [{ from, to, severity }] : [];
   });
-  return { shapes, annotations: [] };
 }
 
 /** @param {Moment[]} moments @param {XAxis} axis @returns {Marks} */

@@ -80,7 +80,7 @@ function fitRange({ lines, bands = [], levels = [] }, scale, clipOutliers) {
     return [quantile(sorted, 0.03), quantile(sorted, 0.97)];
   });
   const data = extent(heights) ?? [0, 1];
-  const reach = 2 * (data[1] - data[0] || Math.abs(data[0]) || 1);
+  const reach = data[1] - data[0] || Math.abs(data[0]) || 1;
   const shown = levels
     .map((level) => ({ ...level, height: scale.forward(level.value) }))
     .filter(({ height, essential }) => essential || (height > data[0] - reach && height < data[1] + reach));

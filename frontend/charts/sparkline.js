@@ -2,7 +2,7 @@
 
 /** @import { Sparkline } from "../data/types.js" */
 import { h, svg } from "../lib/dom.js";
-import { formatNumber } from "../lib/format.js";
+import { formatNumber, spellOut } from "../lib/format.js";
 import { chooseScale, makeScale } from "./scale.js";
 
 const WIDTH = 96;
@@ -10,7 +10,7 @@ const HEIGHT = 22;
 const PAD = 3;
 
 /** @param {Sparkline} sparkline */
-export function sparkline({ metric, values: raw }) {
+export function sparkline({ metric, role, values: raw }) {
   const values = raw.map(Number);
   const heights = values.map(makeScale(chooseScale(values), values).forward);
   const finite = heights.filter(Number.isFinite);
@@ -36,7 +36,7 @@ export function sparkline({ metric, values: raw }) {
     h(
       "div",
       {},
-      h("span", { class: "clipped muted" }, metric),
+      h("span", { class: "clipped muted" }, role ? roleName(role) : metric),
       last !== undefined &&
         h("span", { class: Number.isFinite(last) ? "number" : "fault" }, formatNumber(last, 3)),
     ),
@@ -48,3 +48,6 @@ export function sparkline({ metric, values: raw }) {
     ),
   );
 }
+
+/** Shorter than most metrics' names, and the same from run to run. @param {string} role */
+const roleName = (role) => spellOut(role.replace("reference_kl", "kl"));

@@ -55,5 +55,9 @@ export function formatPace(stepsPerSecond) {
 /** @param {unknown} value any JSON value */
 export const formatValue = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
-/** "grad_norm" as "Grad norm". @param {string} word */
-export const humanize = (word) => word.charAt(0).toUpperCase() + word.slice(1).replaceAll("_", " ");
+/** "mismatch_kl" as "mismatch KL". @param {string} name */
+export const spellOut = (name) =>
+  name.replaceAll("_", " ").replace(/\b(kl|rl|q|gpu)\b/g, (letters) => letters.toUpperCase());
+
+/** "grad_norm" as "Grad norm". @param {string} name */
+export const humanize = (name) => spellOut(name).replace(/^./, (first) => first.toUpperCase());

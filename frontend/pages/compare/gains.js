@@ -114,21 +114,21 @@ function gainTable(arms, gains) {
     return row(
       label,
       h("span", { class: "inline strong" }, swatch(lineStyle(index)), label),
-      h("ul", { class: "seeds" }, cells),
-      h(
-        "span",
-        { class: "number" },
-        known.length ? formatSigned(known.reduce((a, b) => a + b) / known.length) : "–",
-      ),
       bar === null
         ? h("span", { class: "muted" }, "No bar set")
         : verdict(
             seeds.map(({ gain }) => gain),
             bar,
           ),
+      h("ul", { class: "seeds" }, cells),
+      h(
+        "span",
+        { class: "number" },
+        known.length ? formatSigned(known.reduce((a, b) => a + b) / known.length) : "–",
+      ),
     );
   });
-  return table("Gains", ["Arm", "Gain of each seed", "Mean gain", "Verdict"], rows);
+  return table("Gains", ["Arm", "Verdict", "Gain of each seed", "Mean gain"], rows);
 }
 
 /** @param {number} gain @param {number | null} bar */

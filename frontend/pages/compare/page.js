@@ -100,7 +100,12 @@ export function mount({ outlet, signal, setTitle }) {
     );
     const count = h("span", { class: "counter" }, keys.length);
     return [
-      pageHeading("Compare", `${plural(runs.length, "run")}. ${lacking}`, inline("Group by", group), pick),
+      pageHeading(
+        "Compare",
+        [plural(runs.length, "run"), lacking && `. ${lacking}`],
+        inline("Group by", group),
+        pick,
+      ),
       chips(armsOf(runs, query.get("group"))),
       tabs(
         "Sections of the comparison",

@@ -31,7 +31,11 @@ export function runTable(runs, state) {
   const sortable = (name, label) =>
     h(
       "th",
-      { scope: "col", class: name, "aria-sort": name === order && (reversed ? "descending" : "ascending") },
+      {
+        scope: "col",
+        class: name,
+        "aria-sort": name === order ? (reversed ? "descending" : "ascending") : null,
+      },
       button([label, name === order && icon(reversed ? "up" : "down")], () => onSort(name), {
         class: "sort",
       }),
@@ -107,7 +111,7 @@ function health({ id, health, worst_alert: alert }) {
     ),
     h(
       "div",
-      { class: "detail clipped", title: alert.message },
+      { class: "detail alert-message", title: alert.message },
       `Since step ${formatCount(alert.onset_step)}. ${alert.message}`,
     ),
   ];

@@ -1,4 +1,4 @@
-// The run page's charts: those with alerts and the key ones first, then every other metric.
+// The run page's charts: the incident's evidence, the key ones, then every other metric.
 
 /** @import { Board } from "../../charts/board.js" */
 /** @import { Panel } from "../../charts/types.js" */
@@ -18,6 +18,7 @@ import { recall, remember } from "../../lib/preferences.js";
 import { checkbox, inline, picker, searchBox } from "../../ui/controls.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
 import { momentsOf, runFigure } from "./figure.js";
+import { leadingIncident } from "./incident-card.js";
 
 const MOST_X_METRICS = 100;
 const MOST_ATTEMPTS = 5;
@@ -56,7 +57,7 @@ export class ChartsTab {
     /** @type {Backdrop} */
     const backdrop = {
       run: run.value.id,
-      alerts,
+      incidents: incidents.value ?? [],
       thresholds: [...alerts.filter(isFiring), ...(watchers.value ?? [])].flatMap(
         (source) => source.thresholds,
       ),
@@ -78,29 +79,31 @@ export class ChartsTab {
     const search = query.get("search");
     const matches = matcher(search);
     const pins = this.#pins;
-    const firing = backdrop.alerts.filter(isFiring);
+    const firing = backdrop.incidents.flatMap((incident) => incident.alerts).filter(isFiring);
+    const leading = leadingIncident(backdrop.incidents, query.get("alert"))?.alerts[0];
+    const evidence = [leading?.metric, ...(leading?.thresholds.map(({ metric }) => metric) ?? [])];
     /** @param {Plan} plan */
     const severityOf = (plan) =>
       /** @type {const} */ (["critical", "warning"]).find((severity) =>
         firing.some((alert) => alert.severity === severity && metricsOf(plan).includes(alert.metric ?? "")),
       );
     /** @param {Plan} plan */
-    const urgency = (plan) => ({ critical: 0, warning: 1, none: 2 })[severityOf(plan) ?? "none"];
+    const isEvidence = (plan) => metricsOf(plan).some((name) => evidence.includes(name));
 
     // A metric that is drawn as a band, or beside others, gets a chart of its own when searched for.
     const covered = new Set(
       keyPlans.flatMap((plan) => (search ? (plan.lines.length === 1 ? plan.lines : []) : metricsOf(plan))),
     );
     const names = metrics.map(({ name }) => name).filter((name) => matches(name));
-    const alerting = new Set(firing.map(({ metric }) => metric));
+    const alerting = new Set([leading?.metric, ...firing.map(({ metric }) => metric)]);
     /** @param {string} name */
     const isPinned = (name) => pins.includes(singleChart(name).key);
     /** @param {string} name */
     const isPromoted = (name) => isPinned(name) || (alerting.has(name) && !covered.has(name));
-    const leading = [
+    const first = [
       ...keyPlans.filter((plan) => [plan.title, ...metricsOf(plan)].some(matches)),
       ...names.filter(isPromoted).map(singleChart),
-    ].sort((a, b) => urgency(a) - urgency(b));
+    ].sort((a, b) => Number(isEvidence(b)) - Number(isEvidence(a)));
     const others = sectionsByPrefix(names.filter((name) => !covered.has(name) && !isPromoted(name)));
 
     /** @param {Plan | string} item @returns {Panel} */
@@ -119,13 +122,13 @@ export class ChartsTab {
         {
           key: "pinned",
           title: "Pinned",
-          items: leading.filter(({ key }) => pins.includes(key)),
+          items: first.filter(({ key }) => pins.includes(key)),
           whole: true,
         },
         {
           key: "key",
           title: "Key metrics",
-          items: leading.filter(({ key }) => !pins.includes(key)),
+          items: first.filter(({ key }) => !pins.includes(key)),
           whole: true,
         },
         ...others,

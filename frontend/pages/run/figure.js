@@ -2,7 +2,7 @@
 
 /** @import { Band, Figure, Level, Line, Moment, Read, Span } from "../../charts/types.js" */
 /** @import { Series } from "../../data/series.js" */
-/** @import { Alert, Threshold, Timeline } from "../../data/types.js" */
+/** @import { Incident, Threshold, Timeline } from "../../data/types.js" */
 /** @import { Plan } from "../../charts/key-charts.js" */
 import { interpolate } from "../../charts/curves.js";
 import { metricsOf } from "../../charts/key-charts.js";
@@ -11,7 +11,7 @@ import { lineStyle } from "../../charts/palette.js";
 /**
  * @typedef {object} Backdrop what all of a run's charts have in common
  * @property {string} run
- * @property {Alert[]} alerts
+ * @property {Incident[]} incidents
  * @property {Threshold[]} thresholds
  * @property {Moment[]} moments
  * @property {number | null} rank null for each metric's lowest
@@ -19,7 +19,7 @@ import { lineStyle } from "../../charts/palette.js";
  */
 
 /** @param {Plan} plan @param {Backdrop} backdrop @param {Read} read @returns {Promise<Figure>} */
-export async function runFigure(plan, { run, alerts, thresholds, moments, rank, attempts }, read) {
+export async function runFigure(plan, { run, incidents, thresholds, moments, rank, attempts }, read) {
   /** @param {string} metric @param {number} [attempt] */
   const series = (metric, attempt) => read({ run, metric, rank, attempt });
   /** @param {string} metric */
@@ -52,7 +52,7 @@ export async function runFigure(plan, { run, alerts, thresholds, moments, rank, 
   return {
     lines: loadedLines,
     bands: loadedBands,
-    spans: alerts.flatMap((alert) => spanOf(alert, own)),
+    spans: incidents.flatMap((incident) => spansOf(incident, own)),
     levels: levelsOf(
       plan,
       thresholds.filter(({ metric }) => own.includes(metric)),
@@ -77,12 +77,21 @@ export function momentsOf({ events, attempts }) {
   return moments;
 }
 
-/** Other metrics' charts show only where a critical alert began. @param {Alert} alert @param {string[]} own @returns {Span[]} */
-function spanOf({ metric, severity, onset_step, resolved_step, step, state, title }, own) {
-  const elsewhere = metric === null || !own.includes(metric);
-  if (elsewhere && severity !== "critical") return [];
-  const to = state === "firing" ? null : (resolved_step ?? step);
-  return [{ from: onset_step, to, severity, label: title, elsewhere }];
+/** The alerts on a chart's own metrics, and on every chart the onset of a critical incident. @param {Incident} incident @param {string[]} own */
+function spansOf({ alerts, severity, onset_step, title }, own) {
+  /** @type {Span[]} */
+  const spans = alerts
+    .filter(({ metric }) => metric !== null && own.includes(metric))
+    .map((alert) => ({
+      from: alert.onset_step,
+      to: alert.state === "firing" ? null : (alert.resolved_step ?? alert.step),
+      severity: alert.severity,
+      label: alert.title,
+    }));
+  if (severity === "critical" && !spans.some(({ from }) => from === onset_step)) {
+    spans.push({ from: onset_step, to: onset_step, severity, label: `Onset: ${title}`, elsewhere: true });
+  }
+  return spans;
 }
 
 /** @param {Plan} plan @param {Threshold[]} thresholds @returns {Level[]} */
