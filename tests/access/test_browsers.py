@@ -1,8 +1,15 @@
 """Sessions, and what pages of other websites can do."""
 
+from contextlib import closing
+
 import httpx
 import pytest
 
+from stepwatch_server.api.access import keyring
+from stepwatch_server.api.access.keyring import Credential, Keyring
+from stepwatch_server.settings import Settings
+from stepwatch_server.store import tokens
+from stepwatch_server.store.database import Database
 from tests.access.conftest import ADMIN
 from tests.support.server import new_id
 
@@ -62,15 +69,18 @@ def test_a_cookie_writes_only_from_the_servers_own_pages(guarded, browser):
     assert browser.delete("/session", headers={"Origin": ELSEWHERE}).status_code == 403
 
 
-def test_a_session_outlives_a_restart_but_not_a_change_of_token(start_server, database_url):
-    first = start_server(db=database_url, STEPWATCH_TOKEN="old")
-    cookie = first.api.post("/session", json={"token": "old"}).cookies["stepwatch_session"]
-    first.stop()
-    for token, status in (("old", 200), ("new", 401)):
-        later = start_server(db=database_url, STEPWATCH_TOKEN=token)
-        reply = httpx.get(f"{later.url}/api/v1/runs", headers={"Cookie": f"stepwatch_session={cookie}"})
-        assert reply.status_code == status
-        later.stop()
+def test_a_session_outlives_a_restart_but_not_a_change_of_token_or_its_term(database_url, monkeypatch):
+    monkeypatch.setattr(tokens, "MAX_SESSIONS_PER_TOKEN", 2)
+    with closing(Database(database_url)) as db:
+        first = Keyring(Settings(token="old"), db)
+        admin = first.identify(Credential("old"))
+        cookies = [Credential(first.open_session(admin), is_cookie=True) for _ in range(3)]
+        restarted = Keyring(Settings(token="old"), db)
+        assert list(map(restarted.identify, cookies)) == [None, admin, admin], "the oldest made room"
+        assert Keyring(Settings(token="new"), db).identify(cookies[-1]) is None
+
+        monkeypatch.setattr(keyring, "SESSION_SECONDS", -1)
+        assert first.identify(Credential(first.open_session(admin), is_cookie=True)) is None
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,16 @@ arguments = TrainingArguments(
 Trainer(model, arguments, train_dataset=[{"input_ids": tokens, "labels": tokens}] * 16).train()
 """
 
+LOGGED_MODEL = """
+import mlflow
+
+with mlflow.start_run():
+    mlflow.log_params({f"p{number}": number for number in range(150)})
+    mlflow.log_metric("loss", 1.0, step=0)
+    mlflow.pyfunc.log_model(name="model", python_model=mlflow.pyfunc.PythonModel(), pip_requirements=[])
+    mlflow.log_metric("loss", 0.5, step=1)
+"""
+
 LIGHTNING = """
 import os
 import lightning, torch
@@ -53,6 +63,12 @@ def notes(server, run):
     return [event["text"] for event in events if event["kind"] == "annotation"]
 
 
+def test_a_logged_model_is_discarded_and_training_goes_on(server, tmp_path):
+    run = run_script(server, LOGGED_MODEL, tmp_path, new_id())
+    assert (run["status"], server.series(run["id"], "loss")["steps"]) == ("finished", [0, 1])
+    assert "discarded" in notes(server, run)[0]
+
+
 def test_the_snippet_in_the_docs(server, tmp_path):
     [snippet] = snippets("mlflow.md", "python")
     project = new_id()
@@ -61,19 +77,13 @@ def test_the_snippet_in_the_docs(server, tmp_path):
     assert server.series(run["id"], "kl")["values"] == [0.01 * step for step in range(20)]
 
 
-def test_transformers_trains_and_saves_a_model(server, tmp_path):
-    run = run_script(
-        server,
-        TRANSFORMERS,
-        tmp_path,
-        new_id(),
-        HF_MLFLOW_LOG_ARTIFACTS=1,
-        MLFLOW_REQUIREMENTS_INFERENCE_TIMEOUT=1,
-    )
+@pytest.mark.parametrize("saves_model", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_transformers_trains(server, tmp_path, saves_model):
+    run = run_script(server, TRANSFORMERS, tmp_path, new_id(), HF_MLFLOW_LOG_ARTIFACTS=saves_model)
     assert (run["name"], run["status"], run["total_steps"]) == ("tiny", "finished", 12)
     assert run["config"]["n_embd"] == 8
     assert server.series(run["id"], "loss")["steps"] == list(range(1, 13))
-    assert "discarded" in notes(server, run)[0]
+    assert ["discarded" in note for note in notes(server, run)] == [True] * saves_model
 
 
 @pytest.mark.long

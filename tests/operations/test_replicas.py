@@ -1,11 +1,16 @@
 """Several servers on one PostgreSQL database."""
 
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import pytest
 
+from stepwatch_server.errors import Unavailable
+from stepwatch_server.store import engines, runs
+from stepwatch_server.store.database import Database
 from tests.support.commands import bearer
 from tests.support.nginx import nginx
 from tests.support.server import Server, new_id
@@ -70,6 +75,28 @@ def test_a_stop_request_made_on_one_reaches_a_trainer_on_the_other(replicas):
     assert fed.log(run_id, [(1, {"loss": 1.0})])["requests"] == []
     asked.api.post(f"/runs/{run_id}/requests", json={"action": "stop"}).raise_for_status()
     assert [request["action"] for request in fed.log(run_id, [(2, {"loss": 1.0})])["requests"]] == ["stop"]
+
+
+def test_a_frozen_replica_loses_its_locks(replicas, monkeypatch):
+    monkeypatch.setattr(engines, "ABANDONED_AFTER_SECONDS", 2)
+    replicas[0].log(run_id := new_id(), [(1, {"loss": 1.0})])
+    locked, thawed = threading.Event(), threading.Event()
+
+    def freeze(tx):
+        runs.change(tx, runs.lock(tx, run_id), name="never committed")
+        locked.set()
+        thawed.wait(120)
+
+    with closing(Database(replicas[0].db)) as frozen:
+        write = frozen.submit(freeze)
+        try:
+            assert locked.wait(60)
+            assert replicas[0].log(run_id, [(2, {"loss": 1.0})])["stored"] == 1
+        finally:
+            thawed.set()
+        with pytest.raises(Unavailable):
+            write.result()
+    assert replicas[0].get(f"/runs/{run_id}")["name"] == run_id
 
 
 def test_everything_works_through_the_documented_proxy(replicas, tmp_path):

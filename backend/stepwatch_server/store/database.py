@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from stepwatch_server.errors import Unavailable
 from stepwatch_server.store.changes import ChangeFeed, PostgresChangeFeed
@@ -49,6 +50,8 @@ class Database:
                 yield Reader(connection)
         except OUTAGES as error:
             raise outage(error) from None
+        except PoolTimeout:
+            raise Unavailable("the database is slow, and every connection to it is in use") from None
 
     def submit(self, work: Callable[[Transaction], T], *, run_id: str = "", size: int = 0) -> Future[T]:
         """Queue `work`; the future resolves after the commit.

@@ -4,6 +4,7 @@ import sqlite3
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import ArgumentError
 
 from stepwatch_server.errors import InvalidInput
@@ -13,8 +14,11 @@ _POSTGRES_DEFAULTS = {
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
     "application_name": "stepwatch",
 }
+# A replica whose machine freezes or vanishes would hold its runs' locks, and so stall the others, for hours.
+ABANDONED_AFTER_SECONDS = 30
 
 
 def database_url(path_or_url: str) -> URL:
@@ -46,10 +50,21 @@ def _sqlite_url(path: str) -> URL:
 
 def writing_engine(url: URL) -> Engine:
     if url.get_backend_name() == "postgresql":
-        return create_engine(url, pool_size=1, max_overflow=1)
+        return _postgres_writing_engine(url)
     engine = create_engine(url, pool_size=1, max_overflow=0, connect_args={"timeout": 30})
     pragmas = ["auto_vacuum=INCREMENTAL", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"]
     _set_up_sqlite(engine, [*pragmas, "journal_size_limit=4194304"], begin="BEGIN IMMEDIATE")
+    return engine
+
+
+def _postgres_writing_engine(url: URL) -> Engine:
+    engine = create_engine(url, pool_size=1, max_overflow=1)
+
+    @event.listens_for(engine, "connect")
+    def limit_idle_transactions(connection: DBAPIConnection, _: object) -> None:
+        connection.cursor().execute(f"SET idle_in_transaction_session_timeout = '{ABANDONED_AFTER_SECONDS}s'")
+        connection.commit()
+
     return engine
 
 
