@@ -37,18 +37,28 @@ class Drill:
         self._trainers.kill()
         self._trainers.communicate()
 
-    def _progress(self, server):
-        reply = server.api.get("/runs")
-        return sum(run["step"] or 0 for run in reply.json()["runs"]) if reply.is_success else None
+    def _await_progress(self, server, of):
+        """Wait until `any` or `all` of the trainers have got further."""
+
+        def steps():
+            reply = server.api.get("/runs")
+            return {run["id"]: run["step"] or 0 for run in reply.json()["runs"]} if reply.is_success else {}
+
+        def have_moved():
+            now = steps()
+            return of(now.get(run_id, 0) > before.get(run_id, 0) for run_id in trainers.RUN_IDS)
+
+        before = wait_for(steps, "the trainers to appear", PATIENCE)
+        wait_for(have_moved, "data to flow", PATIENCE)
 
     def await_random_moment(self, server=None):
         """Return while data is flowing, at a moment that the seed chooses."""
-        server = server or self._server
-        [before] = wait_for(lambda: (seen := self._progress(server)) is not None and [seen], "a reply")
-        wait_for(lambda: (self._progress(server) or 0) > before, "data to flow", PATIENCE)
+        self._await_progress(server or self._server, of=any)
         time.sleep(self.random.uniform(0, 0.6))
 
     def account_for_everything(self):
+        # Each must recover by itself, since `sync` would hide one that does not.
+        self._await_progress(self._server, of=all)
         steps = int(self._trainers.communicate(timeout=PATIENCE)[0])
         if self._spool.exists():
             stepwatch("sync", self._spool)
