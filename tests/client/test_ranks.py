@@ -34,7 +34,7 @@ def identify(monkeypatch):
                 patched.setenv(name, str(value))
             patched.setattr(launch, "_opened", Counter())
             patched.setattr(launch.os, "getppid", lambda: parent)
-            return launch.identify(None, None, Notices())
+            return launch.identify(None, {}, Notices())
 
     return identify
 
@@ -150,10 +150,35 @@ def test_a_child_that_names_another_run_gets_its_own(live, init, tmp_path):
     assert own == "own"
 
 
+def test_a_child_with_the_same_config_joins_and_a_trial_of_a_sweep_does_not(live, init, tmp_path):
+    driver = init(config={"lr": 1, "model": object()})
+    source = """
+        import stepwatch
+        for lr in (1, 2):
+            print(stepwatch.init(config={"lr": lr, "model": object()}).id)
+    """
+    same, other = run_script(tmp_path, source)[0].split()
+    assert same == driver.id != other
+
+
+def test_a_rank_started_by_running_the_script_again_joins_whatever_its_name(live, tmp_path):
+    source = """
+        import os, subprocess, sys, time, stepwatch
+        with stepwatch.init(name=f"begun at {time.time()}") as run:
+            run.log({"x": 1})
+            print(run.id)
+            if run.rank == 0:
+                subprocess.run([sys.executable, __file__], env={**os.environ, "LOCAL_RANK": "1"}, check=True)
+    """
+    first, second = run_script(tmp_path, source)[0].split()
+    assert first == second
+    assert [attempt["ranks"] for attempt in attempts(live, first)] == [[0, 1]]
+
+
 def test_a_worker_of_a_rank_that_only_its_group_knew_is_a_guest_of_that_rank(identify, monkeypatch):
     parent = launch.Identity("run", 3, "launch", 1.0)
     monkeypatch.setenv("STEPWATCH_PARENT_RUN", "")
-    launch.offer_to_children(parent, None)
+    launch.offer_to_children(parent, {})
     monkeypatch.setattr(launch.os, "getpid", lambda: -1)
     assert identify({}) == parent._replace(is_guest=True)
     assert identify({"LOCAL_RANK": 1}) == parent._replace(rank=1)

@@ -198,3 +198,15 @@ def test_version_1_stays_readable(live, spool_root):
     cli("sync")
     assert points(live, run_id, "x") == [(7, math.pi)]
     assert live.get(f"/runs/{run_id}")["status"] == "finished"
+
+
+def test_the_sender_gets_frozen_entries_at_once_and_a_growing_batch_never(writer):
+    assert [(entry.seq, entry.batch) for entry in writer.take()] == [(1, 1), (2, 2)]
+    writer.add_message(Kind.EVENT, b"{}")
+    writer.add_piece(piece(3))
+    assert writer.take() == []  # not before they are on disk
+    writer.flush()
+    assert [(entry.kind, entry.seq) for entry in writer.take()] == [(Kind.LAST_PIECE, 3), (Kind.EVENT, 4)]
+    writer.freeze_batch()
+    writer.flush()
+    assert [(entry.seq, entry.batch) for entry in writer.take()] == [(5, 4)]

@@ -85,6 +85,15 @@ def test_it_gets_what_another_logger_gets_including_a_later_test(live):
     assert len(attempts(live, callback.run.id)) == 1
 
 
+def test_a_validation_before_training_shares_its_run(live):
+    callback = StepwatchCallback()
+    trainer = trainer_with(callback)
+    trainer.validate(Tiny(), LOADER, verbose=False)
+    trainer.fit(Tiny(), LOADER)
+    assert points(live, callback.run.id, "val_loss") == [(0, 0.5)]
+    assert len(points(live, callback.run.id, "loss")) == 6
+
+
 def test_a_crash_fails_the_run_and_resuming_continues_it(live):
     first, resumed = StepwatchCallback(), StepwatchCallback()
     with pytest.raises(ZeroDivisionError):

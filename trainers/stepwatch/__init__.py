@@ -6,7 +6,8 @@ run.finish()
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+
+TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 
 __all__ = ["Reader", "Request", "Run", "ServerError", "init"]
 

@@ -23,7 +23,11 @@ class GpuSampler:
         self._samples: deque[dict[str, float]] = deque(maxlen=720)
         self._last_step: int | None = None
         self._stopped = threading.Event()
-        threading.Thread(target=self._work, name="stepwatch-gpu", daemon=True).start()
+        # Imported here and not on the thread: a fork in mid-import would leave the child a held lock.
+        with contextlib.suppress(ImportError):
+            import pynvml
+
+            threading.Thread(target=self._work, args=(pynvml,), name="stepwatch-gpu", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -47,10 +51,8 @@ class GpuSampler:
         ]
         return tuple(series), step, when, struct.pack(f"{len(summary)}d", *summary)
 
-    def _work(self) -> None:
+    def _work(self, pynvml: Any) -> None:
         try:
-            import pynvml
-
             pynvml.nvmlInit()
             handles = _visible_gpus(pynvml)
         except Exception:

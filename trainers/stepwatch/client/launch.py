@@ -25,6 +25,9 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _opened: Counter[tuple[str, str | None]] = Counter()
 
 
+Description = dict[str, str]
+
+
 class Identity(NamedTuple):
     run_id: str
     rank: int
@@ -35,15 +38,22 @@ class Identity(NamedTuple):
 
 class _Offer(NamedTuple):
     identity: Identity
-    name: str | None
+    description: Description
+    script: str
     pid: int
     rank_in_environment: int
 
 
-def identify(run_id: str | None, name: str | None, notices: Notices) -> Identity:
+def describe(**arguments: object) -> Description:
+    """Digests of the arguments given to `init`. A child whose own differ means another run, as in a sweep."""
+    texts = {name: repr(value) for name, value in arguments.items() if value is not None}
+    return {name: digest(re.sub(r" at 0x[0-9a-f]+", "", text), 8) for name, text in texts.items()}
+
+
+def identify(run_id: str | None, description: Description, notices: Notices) -> Identity:
     """Which run and attempt a call to `init` belongs to."""
     rank = current_rank()
-    if inherited := _inherited(run_id, name, rank):
+    if inherited := _inherited(run_id, description, rank):
         return inherited
     job = _job_key(notices)
     earlier = _opened[job, run_id]
@@ -51,16 +61,16 @@ def identify(run_id: str | None, name: str | None, notices: Notices) -> Identity
     requeues, restarts = _first_number("SLURM_RESTART_COUNT"), _first_number("TORCHELASTIC_RESTART_COUNT")
     launch = f"{job}/restart-{requeues}.{restarts}" if requeues or restarts else job
     if run_id is None:
-        script = Path(sys.argv[0]).name if sys.argv else ""
-        run_id = digest(f"{job}/{script}/{earlier}", 12)
+        run_id = digest(f"{job}/{_script()}/{earlier}", 12)
     elif earlier:
         launch = f"{launch}/{earlier + 1}"
     return Identity(run_id, rank, clean_name(launch), time.time())
 
 
-def offer_to_children(identity: Identity, name: str | None) -> None:
+def offer_to_children(identity: Identity, description: Description) -> None:
     """Let processes started from here find the run."""
-    os.environ[_PARENT_VARIABLE] = json.dumps(_Offer(identity, name, os.getpid(), _rank_in_environment()))
+    offer = _Offer(identity, description, _script(), os.getpid(), _rank_in_environment())
+    os.environ[_PARENT_VARIABLE] = json.dumps(offer)
 
 
 def withdraw_offer(identity: Identity) -> None:
@@ -77,17 +87,23 @@ def _offer() -> _Offer | None:
         return None
 
 
-def _inherited(run_id: str | None, name: str | None, rank: int) -> Identity | None:
+def _inherited(run_id: str | None, description: Description, rank: int) -> Identity | None:
     offer = _offer()
     if offer is None or offer.pid == os.getpid():
         return None
     parent = offer.identity
-    asks_for_another = run_id != parent.run_id if run_id else name not in (None, offer.name)
-    if asks_for_another and not _is_reimporting_main():
-        return None
     if process_group() is None and rank == offer.rank_in_environment:
         rank = parent.rank  # a plain worker, whose parent may know its rank only from its process group
+    # Lightning starts the other ranks by running the script again, and a name may hold the time.
+    is_rerun = _is_reimporting_main() or (rank != parent.rank and _script() == offer.script)
+    is_same_run = run_id == parent.run_id if run_id else description.items() <= offer.description.items()
+    if not is_rerun and not is_same_run:
+        return None
     return parent._replace(rank=rank, is_guest=parent.is_guest or rank == parent.rank)
+
+
+def _script() -> str:
+    return Path(sys.argv[0]).name if sys.argv else ""
 
 
 def _is_reimporting_main() -> bool:

@@ -66,6 +66,11 @@ def is_secret(name: str, value: object) -> bool:
     return (last in _SECRET_LAST_WORDS and name not in ("PWD", "OLDPWD")) or words[-2:] == ["webhook", "url"]
 
 
+def mask_text(text: str) -> str:
+    """Mask what looks like a secret, or is named as one."""
+    return _mask_assignments(_URL_PASSWORD.sub(rf"\1{MASK}", _SECRET_SHAPES.sub(MASK, text)))
+
+
 class Masker:
     """Also knows the secrets of this process's environment, under whatever name they turn up."""
 
@@ -77,8 +82,7 @@ class Masker:
     def text(self, text: str) -> str:
         for secret in self._known:
             text = text.replace(secret, MASK)
-        text = _URL_PASSWORD.sub(rf"\1{MASK}", _SECRET_SHAPES.sub(MASK, text))
-        return _mask_assignments(text)
+        return mask_text(text)
 
     def command(self, arguments: Iterable[str]) -> str:
         """A command line, with `--api-key X`, `--api-key=X` and `api.key=X` masked."""

@@ -102,7 +102,7 @@ def _settings_of(value: Any) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if isinstance(value, SimpleNamespace) or type(value).__name__ == "Namespace":
-        return vars(value)
+        return dict(vars(value))
     for method in ("_asdict", "model_dump", "to_dict"):
         if callable(getattr(value, method, None)) and isinstance(fields := getattr(value, method)(), Mapping):
             return dict(fields)

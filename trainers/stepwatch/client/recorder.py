@@ -135,10 +135,10 @@ class Recorder:
         is_due = now - self._last_frozen >= self._sender.flush_interval - TICK_SECONDS / 2
         freeze = final or self._is_hurried or (is_due and not self.spool.has_backlog)
         self._spool_queue(final)
-        self.spool.freeze_batch(older_than=0.0 if freeze else STILL_SECONDS)
+        if self.spool.freeze_batch(older_than=0.0 if freeze else STILL_SECONDS):
+            self._last_frozen = now
         self.spool.flush()
         if self.spool.has_backlog:
-            self._last_frozen = now if freeze else self._last_frozen
             self._sender.nudge()
         self._sender.warn_if_silent()
 

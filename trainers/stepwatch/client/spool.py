@@ -59,6 +59,7 @@ class _Segment:
         self.size = len(start)
         self.written = 0  # bytes on disk
         self.frozen = len(start)  # bytes that hold whole entries
+        self.shown = len(start)  # frozen bytes as of the last flush: what the sender may take
         self.taken = len(start)  # bytes handed to the sender
         self.last_seq = 0
 
@@ -110,11 +111,13 @@ class Spool:
         self._append(Kind.LAST_PIECE if last else Kind.PIECE, payload)
         self._batch_bytes = 0 if last else size
 
-    def freeze_batch(self, older_than: float = 0.0) -> None:
-        """End the growing batch, if there is one, so that it can be sent."""
-        if self._batch_bytes and time.monotonic() - self._batch_began >= older_than:
-            self._append(Kind.LAST_PIECE, b"")
-            self._batch_bytes = 0
+    def freeze_batch(self, older_than: float = 0.0) -> bool:
+        """End the growing batch, so that it can be sent. Returns whether there was one old enough."""
+        if not self._batch_bytes or time.monotonic() - self._batch_began < older_than:
+            return False
+        self._append(Kind.LAST_PIECE, b"")
+        self._batch_bytes = 0
+        return True
 
     def add_message(self, kind: int, payload: bytes) -> None:
         self.freeze_batch()
@@ -134,6 +137,8 @@ class Spool:
         segment.data += Record(kind, self._seq, self._batch, self.delivered, payload).encode()
         segment.size = len(segment.data)
         segment.last_seq = self._seq
+        if kind != Kind.PIECE:
+            segment.frozen = segment.size
 
     def flush(self) -> None:
         """Write what was appended, and only then show it to the sender."""
@@ -152,8 +157,7 @@ class Spool:
                     "Data is still sent, but waits in memory only. Set STEPWATCH_DIR to a writable folder.",
                 )
         for segment in self._segments:
-            if segment is not self._segments[-1] or not self._batch_bytes:
-                segment.frozen = segment.size
+            segment.shown = segment.frozen
 
     def _write_segments(self) -> None:
         newest = self._segments[-1]
@@ -193,10 +197,10 @@ class Spool:
     def take(self) -> list[Entry]:
         """The oldest frozen entries that the sender has not had yet; at most a segment's worth."""
         for segment in self._segments.copy():
-            start, end, data = segment.taken, segment.frozen, segment.data
+            start, end, data = segment.taken, segment.shown, segment.data
             if start == end:
                 if end < segment.size:
-                    break  # its tail is about to be frozen, and later segments must not overtake it
+                    break  # its tail is yet to be shown, and later segments must not overtake it
                 continue
             stretch = self._read_back(segment)[start:end] if data is None else bytes(data[start:end])
             segment.taken = end

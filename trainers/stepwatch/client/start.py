@@ -53,7 +53,10 @@ def init(
         raise ValueError("init(attach=True) needs the id of the run to attach to")
     notices = Notices()
     name = None if name is None else clean_name(str(name))
-    identity = _identify(None if id in (None, "") else str(id), name, attach, notices)
+    description: launch.Description = {}
+    with notices.contain("recording the config"):
+        description = launch.describe(project=project, name=name, config=config)
+    identity = _identify(None if id in (None, "") else str(id), description, attach, notices)
     settings = Settings(
         url=Transport(url).url,
         token=token or os.environ.get("STEPWATCH_TOKEN"),
@@ -75,7 +78,7 @@ def init(
     with notices.contain("init()"):
         if not attach:
             fields |= {"source": _source, "environment": describe_environment(identity.rank, run._masker)}
-            launch.offer_to_children(identity, name)
+            launch.offer_to_children(identity, description)
         if given := {field: value for field, value in fields.items() if value not in (None, "")}:
             run._update(**given)
         if roles:  # apart from the rest, so that a misspelt role costs only the roles
@@ -85,14 +88,16 @@ def init(
     return run
 
 
-def _identify(wanted_id: str | None, name: str | None, attach: bool, notices: Notices) -> launch.Identity:
+def _identify(
+    wanted_id: str | None, description: launch.Description, attach: bool, notices: Notices
+) -> launch.Identity:
     run_id = wanted_id and clean_run_id(wanted_id)
     if run_id != wanted_id:
         notices.once("id", f"a run id must match {limits.RUN_ID_PATTERN}; {wanted_id!r} becomes {run_id!r}")
     if run_id and attach:
         return launch.Identity(run_id, launch.current_rank(), None, None, is_guest=True)
     with notices.contain("finding this launch's other ranks"):
-        return launch.identify(run_id, name, notices)
+        return launch.identify(run_id, description, notices)
     return launch.Identity(run_id or new_writer_id(), launch.current_rank(), new_writer_id(), time.time())
 
 

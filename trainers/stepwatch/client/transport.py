@@ -1,5 +1,6 @@
 """HTTP to a Stepwatch server, with failures sorted into "try again" and "refused"."""
 
+import encodings.idna  # noqa: F401 (else the sender's thread would import it, perhaps during a fork)
 import json as jsonlib
 import os
 import re

@@ -4,7 +4,7 @@ import functools
 import inspect
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, Literal, NamedTuple, ParamSpec
 
 from stepwatch.client.control import largest_over_ranks
 from stepwatch.client.launch import process_group
@@ -50,6 +50,7 @@ class Session:
         self._owns_run = run is None
         self._options = options
         self._is_open = run is not None
+        self._stage: Literal["new", "training", "trained"] = "new"
         self._steps_to_poll = 0
         self._stride = 1
         self._polled_at = 0.0
@@ -67,9 +68,10 @@ class Session:
             if total_steps:
                 self.run._update(total_steps=total_steps)
             return self.run
-        if self.run is not None and self._is_open and not self.run._identity.is_guest:
-            resumes = resumes or self.run.id  # training broke off unseen, and is being tried again
+        if self.run is not None and self._stage != "trained":
+            resumes = resumes or self.run.id  # it holds only an evaluation, or training that broke off unseen
         self.end()
+        self._stage = "training"
         found: dict[str, Any] = {"id": resumes, "name": name, "total_steps": total_steps}
         self.run = init(**found | {key: value for key, value in self._options.items() if value is not None})
         self._is_open = True
@@ -91,6 +93,8 @@ class Session:
         return self.run
 
     def end(self, error: BaseException | None = None) -> None:
+        if self._stage == "training":
+            self._stage = "trained"
         if self.run is not None and self._owns_run and self._is_open:
             self._is_open = False
             self.run.__exit__(None if error is None else type(error), error, None)
