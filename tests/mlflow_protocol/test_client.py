@@ -164,7 +164,7 @@ def test_a_run_to_resume_can_be_found(client):
 def test_a_token_is_taken_as_bearer_or_as_password(start_server, monkeypatch):
     server = start_server(STEPWATCH_TOKEN="admin-token")
     token = make_token(server.db, "node", "ingest")
-    with pytest.raises(MlflowException, match="MLFLOW_TRACKING_TOKEN"):
+    with pytest.raises(MlflowException, match=r"UNAUTHENTICATED: .* set MLFLOW_TRACKING_TOKEN"):
         MlflowClient(server.url).create_run("0")
 
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", token)

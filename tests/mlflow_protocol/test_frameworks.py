@@ -26,7 +26,8 @@ import mlflow
 with mlflow.start_run():
     mlflow.log_params({f"p{number}": number for number in range(150)})
     mlflow.log_metric("loss", 1.0, step=0)
-    mlflow.pyfunc.log_model(name="model", python_model=mlflow.pyfunc.PythonModel(), pip_requirements=[])
+    model = mlflow.pyfunc.PythonModel()
+    mlflow.pyfunc.log_model(name="model", python_model=model, pip_requirements=[], registered_model_name="m")
     mlflow.log_metric("loss", 0.5, step=1)
 """
 

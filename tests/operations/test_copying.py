@@ -39,7 +39,7 @@ def test_a_backup_taken_during_ingest_restores_into_the_other_database(
                 backed_up.set()
             logging.result()
         live.stop()
-        assert said.startswith("Copied 4 runs")
+        assert "with 4 runs" in said
         assert backup.stat().st_mode & 0o077 == 0
 
         target = tmp_path / "restored.db" if "://" in database_url else postgres.new_database()

@@ -21,6 +21,7 @@ def scrape(server):
 
 def test_readiness_and_metrics_follow_ingest(each_server):
     assert each_server.api.get(f"{each_server.url}/readyz").json() == {"status": "ok"}
+    assert each_server.api.head(f"{each_server.url}/healthz").status_code == 200
     before = scrape(each_server)
     each_server.log(new_id(), [(step, {"loss": "NaN"}) for step in range(40)])
     after = scrape(each_server)

@@ -72,7 +72,6 @@ def create_app(settings: Settings, db: Database) -> FastAPI:
     app.state.services = services
     for module in _ROUTES:
         app.include_router(module.router, prefix="/api/v1")
-    app.add_api_route("/healthz", _liveness, tags=["Server"], name="liveness")
     health.install(app, db, notifier)
     mlflow.install(app)
     openapi.install(app)
@@ -91,8 +90,3 @@ def _optional_chores(settings: Settings, db: Database) -> list[Periodic]:
     if settings.retention_days:
         chores.append(Retention(db, settings.retention_days))
     return chores
-
-
-async def _liveness() -> dict[str, str]:
-    """Answers while the process serves, whatever the state of the database."""
-    return {"status": "ok"}

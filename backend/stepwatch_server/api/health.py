@@ -1,4 +1,4 @@
-"""Watching the watcher: readiness, Prometheus metrics, and a heartbeat to an outside monitor."""
+"""Watching the watcher: probes, Prometheus metrics, and a heartbeat to an outside monitor."""
 
 import asyncio
 import logging
@@ -31,6 +31,14 @@ def install(app: FastAPI, db: Database, notifier: Notifier) -> None:
     registry.register(_ServerMetrics(db, notifier))
     ProcessCollector(registry=registry)
 
+    # Uptime monitors often ask with HEAD.
+    @app.head("/healthz", include_in_schema=False)
+    @app.get("/healthz", tags=["Server"])
+    async def liveness() -> dict[str, str]:
+        """Answers while the process serves, whatever the state of the database."""
+        return {"status": "ok"}
+
+    @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", tags=["Server"])
     async def readiness() -> dict[str, str]:
         """Answers 503 while this replica cannot store a batch."""

@@ -16,7 +16,10 @@ def command() -> None:
 @click.argument("file", type=click.Path(dir_okay=False))
 @db_option
 def backup(file: str, db: str) -> None:
-    """Write a snapshot of the database, SQLite or PostgreSQL, to a new file. The server may be running."""
+    """Write a snapshot of the database to a new file.
+
+    It works on SQLite and on PostgreSQL, while the server runs.
+    """
     _copy(db, file)
 
 
@@ -24,7 +27,7 @@ def backup(file: str, db: str) -> None:
 @click.argument("file", type=click.Path(dir_okay=False))
 @db_option
 def restore(file: str, db: str) -> None:
-    """Restore a backup into a new SQLite file or an empty PostgreSQL database."""
+    """Restore a backup into a new file or an empty database."""
     _copy(file, db)
 
 
@@ -32,7 +35,10 @@ def restore(file: str, db: str) -> None:
 @click.argument("source")
 @click.argument("target")
 def copy(source: str, target: str) -> None:
-    """Copy one database into another that is empty, such as a SQLite file into a postgresql:// URL."""
+    """Copy one database into another that is empty.
+
+    Each is a SQLite file or a postgresql:// URL.
+    """
     _copy(source, target)
 
 
@@ -41,7 +47,7 @@ def _copy(source: str, target: str) -> None:
         from stepwatch_server.store.copying import copy_database
 
         rows = copy_database(source, target)
-    click.echo(f"Copied {_runs(rows['runs'])} ({sum(rows.values()):,} rows in all).")
+    click.echo(f"Copied the database, with {_runs(rows['runs'])}.")
 
 
 @command.command()

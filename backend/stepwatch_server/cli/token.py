@@ -33,7 +33,10 @@ def command() -> None:
 )
 @db_option
 def create(name: str, scope: "Scope", db: str) -> None:
-    """Make a token and print it, this once. From then on the server asks every caller for a token."""
+    """Make a token and print it, this once.
+
+    From then on the server asks every caller for a token.
+    """
     if not _NAME.fullmatch(name):
         raise click.BadParameter("use up to 64 letters, digits, spaces and . @ + - _", param_hint="NAME")
     with opened(db, create=True) as database:

@@ -1,6 +1,7 @@
 """The ASGI middleware that admits or refuses each request, before its body is read."""
 
 import base64
+from typing import NamedTuple
 
 import anyio
 from starlette.concurrency import run_in_threadpool
@@ -18,7 +19,19 @@ from stepwatch_server.store.tokens import Token
 
 COOKIE = "stepwatch_session"
 
+_MLFLOW_CODES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 503: "TEMPORARILY_UNAVAILABLE"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 _SET_PUBLIC_URL = "behind a proxy, set STEPWATCH_PUBLIC_URL to the address that browsers use"
+
+
+class _Refusal(NamedTuple):
+    status: int
+    detail: str
+
+    def reply(self, path: str) -> Response:
+        for_mlflow = {"error_code": _MLFLOW_CODES[self.status], "message": self.detail}
+        body = for_mlflow if policy.is_mlflow(path) else {"detail": self.detail}
+        return JSONResponse(body, self.status, _HEADERS.get(self.status))
 
 
 class Guard:
@@ -56,9 +69,9 @@ class Guard:
             try:
                 caller = await run_in_threadpool(self._keyring.identify_afresh, credential)
             except Unavailable:
-                refusal = _refusal(503, "the database is unavailable", {"Retry-After": "1"})
+                refusal = _Refusal(503, "the database is unavailable")
         if refusal := refusal or _scope_refusal(method, path, credential, caller):
-            await refusal(scope, receive, send)
+            await refusal.reply(path)(scope, receive, send)
             return
         scope.setdefault("state", {})["caller"] = caller
         if path == policy.EVENT_STREAM:
@@ -68,11 +81,11 @@ class Guard:
 
     def _browser_refusal(
         self, method: str, path: str, headers: Headers, credential: Credential | None
-    ) -> Response | None:
+    ) -> _Refusal | None:
         if not self._keyring.required:
             if not self._origins.knows_host(headers):
                 detail = f"with no token set, this server answers only to local names; {_SET_PUBLIC_URL}"
-                return _refusal(403, detail)
+                return _Refusal(403, detail)
             is_foreign = self._origins.is_other_site(headers)
         elif policy.is_read(method):
             is_foreign = False
@@ -81,7 +94,7 @@ class Guard:
         else:
             is_foreign = bool(credential and credential.is_cookie) and not self._origins.is_own_page(headers)
         if is_foreign:
-            return _refusal(403, f"the request's Origin is not this server's; {_SET_PUBLIC_URL}")
+            return _Refusal(403, f"the request's Origin is not this server's; {_SET_PUBLIC_URL}")
         return None
 
     async def _stream_until_revoked(
@@ -118,13 +131,13 @@ def _credential(headers: Headers, path: str) -> Credential | None:
 
 def _scope_refusal(
     method: str, path: str, credential: Credential | None, caller: Token | None
-) -> Response | None:
+) -> _Refusal | None:
     needed = policy.scope_needed(method, path)
     if needed is None or (caller and caller.scope in (needed, "admin")):
         return None
     if caller:
         detail = f"this needs a token with the scope '{needed}', and {caller.name!r} has '{caller.scope}'"
-        return _refusal(403, detail)
+        return _Refusal(403, detail)
     if credential is None:
         variable = "MLFLOW_TRACKING_TOKEN" if policy.is_mlflow(path) else "STEPWATCH_TOKEN"
         detail = f"this server needs a token: set {variable}, or send 'Authorization: Bearer TOKEN'"
@@ -132,8 +145,4 @@ def _scope_refusal(
         detail = "the session has ended; sign in again"
     else:
         detail = "the token is wrong or has been revoked"
-    return _refusal(401, detail, {"WWW-Authenticate": "Bearer"})
-
-
-def _refusal(status: int, detail: str, headers: dict[str, str] | None = None) -> Response:
-    return JSONResponse({"detail": detail}, status, headers)
+    return _Refusal(401, detail)

@@ -35,6 +35,10 @@ class NewModel(BaseModel):
     source_run_id: RunId | Literal[""] = ""
 
 
+class Registration(BaseModel):
+    name: Name
+
+
 @router.put("/mlflow-artifacts/artifacts/{run_id}/{path:path}")
 async def discard_artifact(run_id: RunId, request: Request, app: App) -> Any:
     with suppress(ClientDisconnect):
@@ -54,11 +58,17 @@ def get_or_finalize_model(model_id: Name) -> Any:
     return _placeholder(model_id)
 
 
+@router.post("/mlflow/model-versions/create")
+def register_model(body: Registration) -> Any:
+    return {"model_version": {"name": body.name, "version": "0", "status": "READY"}}
+
+
 @router.get("/mlflow-artifacts/artifacts")
 @router.get("/mlflow/artifacts/list")
 @router.post("/mlflow/experiments/set-experiment-tag")
 @router.post("/mlflow/logged-models/{model_id}/params")
 @router.patch("/mlflow/logged-models/{model_id}/tags")
+@router.post("/mlflow/registered-models/create")
 @router.post("/mlflow/runs/log-inputs")
 @router.post("/mlflow/runs/log-model")
 @router.post("/mlflow/runs/outputs")

@@ -1,10 +1,12 @@
 """Starting, feeding, ending and reading back a run."""
 
 import uuid
+from asyncio import wrap_future
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from fastapi import Query
+from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field
 
 from stepwatch_server.api.access import Caller
@@ -56,15 +58,17 @@ class HistoryQuery(OnRun):
 
 
 @router.post("/mlflow/runs/log-batch")
-def log_batch(body: LogBatch, app: App) -> Any:
+async def log_batch(body: LogBatch, app: App) -> Any:
     if body.params or body.tags:
-        _report(app, body.run_id, translation.edit_of(body.params, body.tags))
-    return _add_metrics(app, body.run_id, body.metrics)
+        await run_in_threadpool(
+            lambda: _report(app, body.run_id, translation.edit_of(body.params, body.tags))
+        )
+    return await _add_metrics(app, body.run_id, body.metrics)
 
 
 @router.post("/mlflow/runs/log-metric")
-def log_metric(body: RunMetric, app: App) -> Any:
-    return _add_metrics(app, body.run_id, [body])
+async def log_metric(body: RunMetric, app: App) -> Any:
+    return await _add_metrics(app, body.run_id, [body])
 
 
 @router.post("/mlflow/runs/log-parameter")
@@ -122,17 +126,18 @@ def _report(app: Services, run_id: str, edit: Edit) -> dict[str, Any]:
     return {}
 
 
-def _add_metrics(app: Services, run_id: str, metrics: list[Metric]) -> dict[str, Any]:
-    if metrics := _without_echoes(app, run_id, metrics):
-        app.ingest.add_batch(run_id, translation.batch_of(metrics)).result()
+async def _add_metrics(app: Services, run_id: str, metrics: list[Metric]) -> dict[str, Any]:
+    """Holds no thread while it waits: each client sends from ten at once."""
+    if any(metric.model_id for metric in metrics):
+        metrics = await run_in_threadpool(_without_echoes, app, run_id, metrics)
+    if metrics:
+        await wrap_future(app.ingest.add_batch(run_id, translation.batch_of(metrics)))
     return {}
 
 
 def _without_echoes(app: Services, run_id: str, metrics: list[Metric]) -> list[Metric]:
     """`log_model` reads old points and logs them again for the model. After a resume that is no rewind."""
     steps = [metric.step for metric in metrics if metric.model_id]
-    if not steps:
-        return metrics
     with app.db.read() as reader:
         run = runs.find(reader, run_id)
         names = list({metric.key for metric in metrics})
