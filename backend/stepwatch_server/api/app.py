@@ -42,14 +42,14 @@ def create_app(settings: Settings, db: Database) -> FastAPI:
     rulebook = RuleBook(settings.rules)
     services = Services(settings, db, rulebook, Ingest(db, rulebook, settings.lost_after), EventHub())
     notifier = Notifier(db, settings)
-    chores = _optional_chores(settings, db)
+    background: list[Notifier | Ingest | Periodic] = [notifier, services.ingest, *_chores(settings, db)]
     db.changes.listen(services.hub.publish)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         workers = ExitStack()
         try:
-            for worker in (notifier, services.ingest, *chores):
+            for worker in background:
                 worker.start()
                 workers.callback(worker.stop)
             yield
@@ -82,7 +82,8 @@ def create_app(settings: Settings, db: Database) -> FastAPI:
     return app
 
 
-def _optional_chores(settings: Settings, db: Database) -> list[Periodic]:
+def _chores(settings: Settings, db: Database) -> list[Periodic]:
+    """Those that the settings ask for."""
     chores: list[Periodic] = []
     if settings.heartbeat_url:
         url = settings.heartbeat_url.get_secret_value().strip()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from stepwatch import limits
-from stepwatch.client.masking import MASK, Masker, is_secret
+from stepwatch.client.masking import MASK, is_secret, mask_text
 from stepwatch.wire import Batch, Row, frames_of
 from stepwatch_server.api.mlflow.protocol import Metric, Pair
 from stepwatch_server.ingest.editing import Edit
@@ -30,8 +30,6 @@ _NOTE = "mlflow.note.content"
 _SYSTEM_TAG = re.compile(r"mlflow\..+", re.DOTALL)
 _ENVIRONMENT_NAMES = {"mlflow.source.git.commit": "git_commit", "mlflow.source.name": "command"}
 _CONSTANTS = {"True": True, "False": False, "None": None}
-
-_masker = Masker()
 
 
 def batch_of(metrics: Iterable[Metric]) -> Batch:
@@ -89,7 +87,7 @@ def _masked(key: str, value: Any) -> Any:
     """Our own client masks secrets on the node. MLflow's does not."""
     if is_secret(key, value):
         return MASK
-    return _masker.text(value) if isinstance(value, str) else value
+    return mask_text(value) if isinstance(value, str) else value
 
 
 def info_of(run: Run, details: Details) -> dict[str, Any]:
