@@ -159,7 +159,7 @@ def _alert(finding: Finding, run: CheckedRun, draw: bool, in_full: bool) -> Tabl
         moved = [f"{printable(each.metric)} {each.movement} at {each.step}" for each in finding.signals]
         for label, lines in (
             ("Moved", [", ".join(moved)] * bool(moved)),
-            ("Likely", finding.causes),
+            ("Cause", finding.causes),
             ("Try", finding.advice),
         ):
             for index, text in enumerate(lines):

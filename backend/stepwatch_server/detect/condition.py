@@ -65,6 +65,12 @@ class RunView:
                     return track
         return None
 
+    @property
+    def return_bound(self) -> float:
+        """The largest discounted return that the config allows; infinite if it does not say."""
+        gamma, reward = self.settings.get("gamma"), self.settings.get("max_abs_reward")
+        return abs(reward) / (1 - gamma) if reward and gamma is not None and 0 <= gamma < 1 else inf
+
     def setting(self, key: str, role: str | None = None) -> float | None:
         """A config value, unless the run logs it as a metric in `role`."""
         track = self.first(role) if role else None
@@ -78,12 +84,13 @@ class Condition(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
 class Detector(Condition, frozen=True, kw_only=True):
     """A condition that knows one kind of failure. It keeps no state: all that it needs is in the tracks.
 
-    It judges each series in its `roles` when a block closes, when a sample is non-finite or outside
+    It judges each series in its `roles` routinely as the run grows, when a sample is non-finite or outside
     `calm_band`, and at every sample while it has something pending or firing.
     """
 
     roles: ClassVar[tuple[str, ...]]
     every_series: ClassVar[bool] = False  # also judges side tracks: other ranks, once they are non-finite
+    judges_nonfinite: ClassVar[bool] = False  # otherwise the latest sample is always finite
     one_per_run: ClassVar[bool] = False  # its series are views of one thing, and share one episode
 
     def applies_to(self, role: str | None) -> bool:

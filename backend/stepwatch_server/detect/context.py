@@ -20,6 +20,9 @@ _SETTINGS = {
     "discount": "gamma",
     "discount factor": "gamma",
     "max abs reward": "max_abs_reward",
+    "max reward": "max_abs_reward",
+    "reward clip": "max_abs_reward",
+    "clip reward": "max_abs_reward",
     "fp 16": "fp16",
 }
 

@@ -28,7 +28,7 @@ from stepwatch_server.detect.watches import DetectorWatch, RowWatch, Watch
 __all__ = ["Engine", "RunContext", "Watcher"]
 
 # Raise this with any change to the state's shape or to how roles and built-in rules behave.
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 # No rule reads these, so they need no track.
 _CHART_ONLY_ROLES = frozenset(
@@ -174,7 +174,7 @@ class Engine:
 
     def _look_again(self) -> None:
         for track in self._series.tracks():
-            track.calm_low = inf
+            track.wake()
 
     def _take_row(self, step: int, names: tuple[str, ...], values: Sequence[float], rank: int) -> None:
         layout = self._series.layout(names, rank, values)

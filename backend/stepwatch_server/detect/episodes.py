@@ -6,10 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from stepwatch_server.detect.comparisons import Progress
-from stepwatch_server.detect.condition import Figure, RunView, Verdict
+from stepwatch_server.detect.condition import Figure, Verdict
 from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, Severity
 from stepwatch_server.detect.rules import Rule
-from stepwatch_server.detect.signals import signals_around
 
 # A rule that flaps must not grow the state without end. Past this, its last episode stays open.
 MAX_EPISODES_PER_RULE = 200
@@ -86,7 +85,7 @@ def outranks(severity: Severity, other: Severity) -> bool:
 
 
 def write_finding(
-    name: str, rule: Rule, verdict: Verdict, metric: str | None, step: int, rank: int | None, run: RunView
+    name: str, rule: Rule, verdict: Verdict, metric: str | None, step: int, rank: int | None
 ) -> Finding:
     """Put a verdict into words."""
     diagnosis = verdict.diagnosis
@@ -106,7 +105,6 @@ def write_finding(
         message=message if rank is None else f"On rank {rank}: {message}",
         causes=rule.causes or diagnosis.causes,
         advice=rule.advice or tuple(advice.format_map(words) for advice in diagnosis.advice),
-        signals=signals_around(onset_step, run),
         thresholds=verdict.thresholds,
         evidence={key: float(value) for key, value in verdict.evidence.items() if isfinite(value)},
         action=rule.action,

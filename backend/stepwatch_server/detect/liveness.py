@@ -3,7 +3,7 @@
 import msgspec
 
 from stepwatch_server.detect.builtin.clock import Lost, NoProgress, Pause, Quiet, Slowdown
-from stepwatch_server.detect.condition import Diagnosis, Figure, RunView, Verdict
+from stepwatch_server.detect.condition import Diagnosis, Figure, Verdict
 from stepwatch_server.detect.context import RunContext
 from stepwatch_server.detect.episodes import write_finding
 from stepwatch_server.detect.finding import Finding, Severity
@@ -139,7 +139,7 @@ def judge_liveness(
         elif isinstance(condition, Slowdown):
             verdict, fired_step = _judge_speed(condition, pace)
         if verdict:
-            findings.append(write_finding(name, active[name], verdict, None, fired_step, None, RunView()))
+            findings.append(write_finding(name, active[name], verdict, None, fired_step, None))
     return findings
 
 
@@ -154,7 +154,7 @@ def judge_failure(
     # A traceback ends with its point; other text begins with it.
     gist = f": {lines[-1 if lines[0].startswith('Traceback') else 0][:300]}" if lines else "."
     verdict = Verdict("critical", _FAILED, step or 0, {}, {"reason": gist})
-    return write_finding("run_failed", rule, verdict, None, step or 0, rank, RunView())
+    return write_finding("run_failed", rule, verdict, None, step or 0, rank)
 
 
 def _patience(pause: Pause, pace: Pace) -> float:
@@ -165,7 +165,7 @@ def _patience(pause: Pause, pace: Pace) -> float:
 
 def _judge_progress(condition: NoProgress, pace: Pace, stalled: float) -> Verdict | None:
     patience = _patience(condition, pace)
-    if not pace.gaps or stalled < patience:
+    if pace.step is None or stalled < (patience if pace.gaps else condition.critical_seconds):
         return None
     knows_pace = len(pace.gaps) >= 3
     critical = knows_pace and stalled >= max(condition.critical_seconds, 2 * patience)

@@ -21,14 +21,17 @@ def _only(phrase: str) -> str:
     return rf"(?:{_FILLER} )*(?:{phrase})(?: {_FILLER})*$"
 
 
-_FILLER = r"(?:train|trainer|mean|total|step|batch|epoch|iter|global|running|smoothed|ema|stats|ppo|grpo|rl)"
+_FILLER = (
+    r"(?:train|trainer|mean|total|step|batch|epoch|iter|global|running|smoothed|ema|stats|ppo|grpo|rl"
+    r"|tr|trn|optim|optimizer|model|main|overall|current|smooth|scalars?|summary|log|logs)"
+)
 _EVAL = "eval|val|dev|holdout|(?<!reward )valid"
-_STATISTIC = "min|max|std|var|variance|p \\d+|quantile|percentile"
+_STATISTIC = "min|max|std|var|variance|p \\d+$|quantile|percentile"
 _REWARD = "reward|return|score"
 _Q = r"q|qf|qs|y predictions"
 _NOT_Q = "loss|error|grad|norm|proj|learning rate|weight|attn|attention|gap|diff|bias|entropy|reg|penalty"
 _GPU = r"gpu|cuda"
-_GRAD_NORM = r"grad (?:global |total |l 2 )?g?norm|gnorm|norm grad|grad .*global norm"
+_GRAD_NORM = r"grad (?:global |total |l 2 |2 0 |2 )?g?norm|gnorm|norm grad|grad .*global norm"
 _BEFORE = "before|raw|unshaped|original|true|extrinsic|pre shaping"
 _AFTER = "after|shaped|rlhf|post shaping"
 _NOT_REWARD = (
@@ -44,14 +47,16 @@ DIALECTS = {
         "llm_rl": _all("ppo kl|pg loss|pg clip fraction|ppo clip ratio|response length|vllm kl"),
         "verl": _all("critic score"),
         "openrlhf": _all("ppo clip ratio|group reward std|response clip ratio|vllm kl"),
+        "slime": _all("rollout raw reward"),
         "episodic": _all("loss pi|episode (?:return|reward|length)|total env interacts"),
         "policy_gradient": _all(
-            "completion|zero (?:std|advantage)|clip (?:fraction|ratio)|approx kl|ppo kl|pg loss"
+            "completion|zero (?:std|advantage)|clip (?:fraction|ratio)|approx kl|ppo kl|pg loss|vf loss"
             "|policy grad loss|reward (?:before|after)|advantage|(?<!episode )(?<!eval )reward std"
         ),
         "value_based": _all(f"{_Q}|exploration rate|epsilon|td|c 51", unless="proj|config|adam"),
+        "hf_summary": _all("train runtime|total flos"),
         "state_values": _all("v mean|mean v"),
-        "autoencoder": _all("recon|reconstruction|elbo|vae|distill|distillation|prior|posterior"),
+        "other_kl": _all("recon|reconstruction|elbo|vae|distill|distillation|prior|posterior|reward chosen"),
     }.items()
 }
 
@@ -85,7 +90,13 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("loss_scale", _all("loss scale|loss scaler|grad scale|grad scaler|scaler scale|amp scale")),
     ("skipped_total", _all("skipped total|total skipped")),
     ("skipped_update", _all("skipped|found inf", unless="lines|minibatches|samples|groups|prompts|episode")),
-    ("grad_norm", _all(_GRAD_NORM, unless=r"var|std|clip|layers?|blocks?|weight|bias|h \d+|params?|count")),
+    (None, _only("max grad norm")),
+    (
+        "grad_norm",
+        _all(
+            _GRAD_NORM, unless=r"var|std|clip(?! grad norm)|layers?|blocks?|weight|bias|h \d+|params?|count"
+        ),
+    ),
     ("grad_norm", _only("grad|grad l 2")),
     (None, _all("grad", unless="policy grad")),
     ("input_scale", _all("inputs?|obs|observations?|features?", "scale|std|rms", unless="drifted|loss")),
@@ -97,7 +108,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("mismatch_kl", _all("kl", "rollout corr|vllm|sglang|mismatch|inference|sampler")),
     ("mismatch_kl", _all("probs? diff mean|log prob difference mean|rollout log prob abs diff")),
     ("update_kl", _all("kl", "approx|ppo kl|old|mean kl loss|policy kl|update|previous", unless="reference")),
-    (None, _all("kl"), "autoencoder"),
+    (None, _all("kl"), "other_kl"),
     (None, _all("kl", _EVAL)),
     ("reference_kl", _all("kl", "reference|objective|penalty|actor kl loss")),
     ("update_kl", _all("kl"), "episodic"),
@@ -130,7 +141,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("q_max", _all(_Q, "max", unless=_NOT_Q)),
     ("q_mean", _all(_Q, "mean|value|predictions|pred|estimate", unless=_NOT_Q)),
     ("q_mean", _only(r"(?:critic )?qf?(?: \d)?")),
-    # Losses. Hugging Face's closing `train_loss` is one point, which no rule reads as a trend.
+    # Losses.
     (
         None,
         _all("loss", "delta|alpha|aux|temperature|temp|beta|reg|z|balancing|balance|ppl|weight|unclipped"),
@@ -139,7 +150,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("eval_loss", _all("loss|cross entropy|nll", _EVAL)),
     ("policy_loss", _all("loss", "actor|pg|pi|surrogate|policy", unless="value|vf|critic|bc")),
     ("critic_loss", _all("loss", "critic|value|vf|v|q|qf|td|baseline|bellman|dqn|c 51|iqn")),
-    ("critic_loss", _all("td error", unless=_STATISTIC)),
+    ("critic_loss", _all("(?:td|bellman) error", unless=_STATISTIC)),
     ("policy_loss", _only("loss(?: loss)?"), "policy_gradient"),
     ("critic_loss", _only("loss(?: loss)?"), "value_based"),
     ("loss", _only("(?:loss )?(?:global mean |lm |ce |nll |mse |sft |dpo |main )?loss")),
@@ -155,6 +166,8 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     (None, _all(_REWARD, _NOT_REWARD)),
     (None, _all(_REWARD, f"{_BEFORE}|{_AFTER}", _STATISTIC)),
     ("reward", _only("rollout raw reward")),
+    (None, _only("rollout (?:reward|return)"), "slime"),
+    ("eval_reward", r"eval (?!step)[a-z]+(?: \d+)?$", "slime"),
     ("reward_before_shaping", _all(_REWARD, _BEFORE)),
     ("reward_after_shaping", _all(_REWARD, _AFTER)),
     *(
@@ -168,7 +181,8 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ),
     (None, _all(_REWARD, _STATISTIC)),
     ("reward_component", _all("reward", "component|func|fn|bonus", unless=_EVAL)),
-    ("eval_reward", _all(_EVAL, _REWARD, unless="aux|func|fn")),
+    (None, r"eval reward (?!mean|total|episode|sum)[a-z]"),
+    ("eval_reward", _all(_EVAL, _REWARD, unless="aux|func|fn|f 1|bleu|rouge")),
     ("eval_reward", _all("val core", "mean")),
     ("eval_reward", _all("eval", r"pass (?:at )?\d+")),
     (
@@ -178,8 +192,9 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     (
         "reward",
         _only(
-            rf"(?:(?:objective|rollout|actor|agent|results|game|moving|rolling|cumulative|last|\d+|mean) )*"
-            rf"(?:{_REWARD})(?: (?:reward|mean|per episode|episode|last|moving|\d+))*"
+            r"(?:(?:objective|rollouts?|environment|sampled?|data|actor|agent|results|game"
+            r"|moving|rolling|cumulative|last|\d+|mean) )*"
+            rf"(?:{_REWARD})(?: (?:reward|mean|sum|per episode|episode|last|moving|\d+))*"
         ),
     ),
     ("reward_component", _all("reward", unless="policy reward")),

@@ -99,7 +99,15 @@ def is_summed_over_sequence(name: str) -> bool:
     return not {"objective", "sum", "seq", "sequence"}.isdisjoint(words_of(name).split())
 
 
+def is_per_episode(name: str) -> bool:
+    """Whether a reward is summed over an episode, rather than averaged over steps."""
+    return not {"episode", "return"}.isdisjoint(words_of(name).split())
+
+
 def _role_of(name: str, dialects: frozenset[str]) -> str | None:
+    # Hugging Face closes with the whole run's average, which is spelled much like the loss itself.
+    if "hf_summary" in dialects and name.rpartition("/")[2] == "train_loss":
+        return None
     for role, dialect in _candidates(_shape(name)):
         if dialect is None or dialect in dialects:
             return role

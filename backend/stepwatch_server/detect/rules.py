@@ -10,6 +10,7 @@ import msgspec
 
 from stepwatch_server.detect.builtin import BUILTIN_RULES, BuiltinCondition
 from stepwatch_server.detect.comparisons import UserCondition
+from stepwatch_server.detect.condition import Detector
 from stepwatch_server.detect.context import RunContext, as_number
 from stepwatch_server.detect.finding import Severity
 from stepwatch_server.detect.roles import ROLES, UNBOUND
@@ -176,6 +177,8 @@ def _stacked(
     if builtin and isinstance(when, dict) and when.get("type", name) != name:
         raise RuleError((*path, "when", "type"), f"{name!r} is built in: tune it, or choose another name")
     rule = convert(_merged([*(layer.definition for layer in base), definition]), Rule, path)
+    if not builtin and not isinstance(rule.when, UserCondition | Detector):
+        raise RuleError((*path, "when", "type"), "this rule follows the clock: tune it under its own name")
     if rule.action and (
         rule.severity or ("warning" if isinstance(rule.when, UserCondition) else "critical")
     ) != ("critical"):

@@ -1,7 +1,9 @@
 """Which of a run's metrics moved around an onset, and in what order."""
 
+from collections.abc import Sequence
+
 from stepwatch_server.detect.condition import RunView
-from stepwatch_server.detect.finding import Signal
+from stepwatch_server.detect.finding import Finding, Signal
 from stepwatch_server.detect.track import Track, median
 
 _TELLING_ROLES = (
@@ -16,13 +18,23 @@ _DEVIATIONS = 4  # how far outside its usual range a metric must be
 _LEAST_CHANGE = 0.1  # of its usual level, so that a nearly constant metric does not move at a whisper
 
 
-def signals_around(onset_step: int, run: RunView) -> tuple[Signal, ...]:
-    """The first mover of each role that is now outside the range it kept before the onset."""
+def signals_around(onset_step: int, run: RunView, firing: Sequence[Finding]) -> tuple[Signal, ...]:
+    """The first mover of each role that is now outside its range from before the onset, or has an alert."""
     earliest: dict[str | None, Signal] = {}
-    moved = (_movement(track, onset_step) for track in run.tracks(*_TELLING_ROLES))
+    moved = [_movement(track, onset_step) for track in run.tracks(*_TELLING_ROLES)]
+    moved += [_as_signal(finding, run) for finding in firing]
     for signal in sorted(filter(None, moved), key=lambda signal: (signal.step, signal.metric)):
         earliest.setdefault(signal.role, signal)
     return tuple(earliest.values())[:_MAX_SIGNALS]
+
+
+def _as_signal(finding: Finding, run: RunView) -> Signal | None:
+    """A slow climb has no steady range to leave, but a rule may have noticed it."""
+    track, evidence = run.by_metric.get(finding.metric or ""), finding.evidence
+    if track is None or "value" not in evidence or "baseline" not in evidence:
+        return None
+    rose = evidence["value"] >= evidence["baseline"]
+    return Signal(track.metric, track.role, finding.onset_step, "rose" if rose else "fell")
 
 
 def _movement(track: Track, onset_step: int) -> Signal | None:

@@ -1,6 +1,7 @@
 """Reduces a metric's name to plain words, so that `AverageEpRet` and `ep_return/mean` read alike."""
 
 import re
+from functools import lru_cache
 
 _UNITS = re.compile(r"\([^)]*\)")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
@@ -59,6 +60,7 @@ _PACKAGING = re.compile(
 )
 
 
+@lru_cache(maxsize=16_384)
 def words_of(name: str) -> str:
     """The name as lower-case words in one spelling, joined by single spaces."""
     # CleanRL files Q, entropy and KL under "losses/", which says nothing about them.

@@ -14,6 +14,7 @@ import msgspec
 
 RECENT = 64  # raw samples that are always at hand
 MAX_BLOCKS = 256
+_RESTLESS_STRIDE = 8
 _LARGEST = 1e150  # beyond this, sums and squares of samples would overflow
 
 
@@ -59,7 +60,9 @@ class Outline(msgspec.Struct, dict=True):
     def _merge_pairs(self) -> None:
         # A pair's median borrows a neighbour, so that a lone spike drops out instead of spreading.
         starts = range(0, MAX_BLOCKS, 2)
-        self.medians = [median(self.medians[min(i, MAX_BLOCKS - 3) :][:3]) for i in starts]
+        self.medians = [
+            median(self.medians[i : i + 3] if i + 3 <= MAX_BLOCKS else self.medians[-3:]) for i in starts
+        ]
         self.means = [(self.means[i] + self.means[i + 1]) / 2 for i in starts]
         self.steps = self.steps[::2]
         self.block_size *= 2
@@ -93,9 +96,11 @@ class Track(msgspec.Struct):
     nonfinite_value: float = 0.0
     nonfinite_places: list[int] = []  # of the latest non-finite samples, counted in `samples`
 
-    # Between blocks, a sample inside this band needs no look from any rule.
+    # Between routine looks, a sample inside this band needs no look from any rule.
     calm_low: float = inf
     calm_high: float = -inf
+    stirs: int = 0  # samples outside the band, in the open part
+    is_restless: bool = False  # the last part had many: look only now and then, until it calms down
 
     # The open block is folded in parts of at most RECENT samples.
     next_fold: int = 1
@@ -126,10 +131,17 @@ class Track(msgspec.Struct):
         self.count += 1
         if self.nonfinite_streak:
             self.nonfinite_streak = 0
-            self.calm_low = inf
+            self.wake()
         if self.count == self.next_fold and self._fold():
             return True
-        return not self.calm_low <= value <= self.calm_high
+        if self.calm_low <= value <= self.calm_high:
+            return False
+        self.stirs += 1
+        return not self.is_restless or self.count % _RESTLESS_STRIDE == 0
+
+    def wake(self) -> None:
+        """Have the next sample looked at, wherever it falls."""
+        self.calm_low, self.is_restless = inf, False
 
     def _add_nonfinite(self, step: int, value: float) -> None:
         if not self.nonfinite_streak:
@@ -141,21 +153,24 @@ class Track(msgspec.Struct):
         del self.nonfinite_places[:-RECENT]
 
     def _fold(self) -> bool:
-        """Fold the latest part into the open block, and say whether that closed it."""
+        """Fold the latest part into the open block, and say whether the rules are due a routine look."""
         size = min(self.outline.block_size, RECENT)
         part = self.values[-size:]
         if not self.parts:
             self.block_step = self.steps[-size]
         self.parts += 1
-        self.median_sum += median(part)
-        self.mean_sum += mean(part)
+        part_mean = sum(part) / size
+        self.mean_sum += part_mean
+        self.median_sum += median(part) if size > 2 else part_mean
         del self.values[:-RECENT], self.steps[:-RECENT]
+        self.is_restless = size >= _RESTLESS_STRIDE // 2 and self.stirs > max(size // 8, 2)
+        self.stirs = 0
         closed = self.parts * size == self.outline.block_size
         if closed:
             self.outline.append(self.block_step, self.median_sum / self.parts, self.mean_sum / self.parts)
             self.parts, self.median_sum, self.mean_sum = 0, 0.0, 0.0
         self.next_fold = self.count + min(self.outline.block_size, RECENT)
-        return closed
+        return closed and _is_routine(len(self.outline.steps))
 
     def level(self, samples: int = 5) -> float:
         """The median of the latest samples."""
@@ -178,6 +193,11 @@ class Track(msgspec.Struct):
         if samples == RECENT and (blocks := trailing(self.outline.medians, holds)):
             step = min(step, self.outline.steps[-blocks])
         return step
+
+
+def _is_routine(blocks: int) -> bool:
+    """Baselines move slowly: a calm series gets a look each time it has grown by about a tenth."""
+    return blocks < 16 or blocks % (1 << (blocks.bit_length() - 4)) == 0
 
 
 def trailing(values: Sequence[float], holds: Callable[[float], bool]) -> int:

@@ -1,10 +1,13 @@
 """A watch is one rule at work on one series, or for a join or an absence, on the run."""
 
+from msgspec.structs import replace
+
 from stepwatch_server.detect.comparisons import Lasting
 from stepwatch_server.detect.condition import NEVER_CALM, Band, Detector, Judgement, RunView, Verdict
 from stepwatch_server.detect.episodes import Ledger, WatchState, outranks, write_finding
 from stepwatch_server.detect.finding import Finding
 from stepwatch_server.detect.rules import Rule
+from stepwatch_server.detect.signals import signals_around
 from stepwatch_server.detect.track import RECENT, Track
 from stepwatch_server.detect.user_watch import UserWatch
 
@@ -44,7 +47,9 @@ class Watch:
         return key is not None and verdict.evidence[key] > known.evidence.get(key, 0.0)
 
     def _write(self, verdict: Verdict, step: int, rank: int | None) -> Finding:
-        return write_finding(self.state.rule, self.rule, verdict, self.state.metric, step, rank, self._run)
+        finding = write_finding(self.state.rule, self.rule, verdict, self.state.metric, step, rank)
+        firing = [known for known in self._ledger.findings if known.resolved_step is None]
+        return replace(finding, signals=signals_around(finding.onset_step, self._run, firing))
 
     def _note_quiet(self, sample: int, step: int, needed: int) -> bool:
         """Count a quiet sample towards resolving the open episode, and say whether it did."""
@@ -78,6 +83,8 @@ class DetectorWatch(Watch):
     def look(self, name_rank: bool) -> Band:
         """Judge the latest sample. Returns the band within which the next ones need no look."""
         state, track = self.state, self.track
+        if track.nonfinite_streak and not self.detector.judges_nonfinite:
+            return NEVER_CALM
         judgement = self.detector.judge(track, self._run)
         state.waiting = judgement == "waiting"
         state.pending = isinstance(judgement, str)
@@ -93,11 +100,11 @@ class DetectorWatch(Watch):
         if state.episode is None and severity != "critical" and track.samples < state.muted_until:
             return
         # Twin critics, agents and ranks fail together, and one alert says it.
-        for peer in self._peers if state.episode is None else ():
+        for peer in self._peers:
             known = peer.finding
-            if known is None or peer.state.episode is None:
+            if peer is self or known is None or peer.state.episode is None:
                 continue
-            if known.metric == track.metric or self.detector.one_per_run:
+            if state.episode is None and (known.metric == track.metric or self.detector.one_per_run):
                 other_rank_was_first = rank != known.rank and verdict.onset_step < known.onset_step
                 if self._adds_to(known, verdict) or (other_rank_was_first and severity == known.severity):
                     state.episode, peer.state.episode = peer.state.episode, None

@@ -103,7 +103,7 @@ class BoundsMismatch(Detector, frozen=True, kw_only=True, tag="bounds_mismatch")
 
     def judge(self, track: Track, run: RunView) -> Judgement:
         support = support_of(run)
-        if support is None or track.nonfinite_streak:
+        if support is None:
             return None
         values = [series for series in run.tracks(*_VALUE_ROLES) if series.count]
         seen = Span(min(v.last for v in values), max(v.last for v in values)) if values else support
@@ -139,8 +139,7 @@ class BoundsMismatch(Detector, frozen=True, kw_only=True, tag="bounds_mismatch")
 
     def _judge_pressed(self, run: RunView, support: Span, seen: Span) -> Verdict | None:
         """Q of the C51 head itself cannot leave the support, and nearness to an edge may be right."""
-        gamma, reward = run.settings.get("gamma"), run.settings.get("max_abs_reward")
-        bound = abs(reward) / (1 - gamma) if reward and gamma is not None and gamma < 1 else None
+        bound = run.return_bound if run.return_bound < inf else None
         edge = support.high if support.high - seen.high <= seen.low - support.low else support.low
         # Returns of exactly 0 are common, and targets that stay inside show that nothing is cut off.
         if not edge or run.first("target_max", "target_min") or (bound and bound <= 1.1 * abs(edge)):

@@ -65,7 +65,7 @@ class ScaleChange(Detector, frozen=True, kw_only=True, tag="scale_change"):
         return (level / reach, level * reach) if level > 0 else (level * reach, level / reach)
 
     def judge(self, track: Track, run: RunView) -> Judgement:
-        if track.nonfinite_streak or track.count < _STEADY_SAMPLES + self.samples:
+        if track.count < _STEADY_SAMPLES + self.samples:
             return None
         # A network takes a few samples to follow its targets, so those before the change are left out.
         for gap in (0, self.samples, 3 * self.samples):
@@ -136,7 +136,7 @@ class GpuErrors(Detector, frozen=True, kw_only=True, tag="gpu_errors"):
 
     def judge(self, track: Track, run: RunView) -> Judgement:
         before = track.values[-2] if track.count > 1 else 0.0
-        if track.nonfinite_streak or track.last <= before:
+        if track.last <= before:
             return None
         return Verdict("warning", _GPU, track.step, {"value": track.last, "baseline": before})
 
@@ -157,5 +157,8 @@ class Overfitting(Detector, frozen=True, kw_only=True, tag="overfitting"):
         limit = max(self.factor * best, best + 0.1 * losses[0])
         if best <= 0 or track.streak(limit.__lt__) < patience(track, self.samples, 0.1):
             return None
+        training = run.first("loss")
+        if training and training.level() > median(training.outline.medians):
+            return None  # the training loss is up too, which is for `divergence` to judge
         evidence = {"value": track.level(self.samples), "baseline": best}
         return Verdict("warning", _OVERFIT, track.outline.steps[lowest], evidence)

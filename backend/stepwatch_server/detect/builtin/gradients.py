@@ -6,6 +6,7 @@ from typing import ClassVar
 from stepwatch_server.detect.builtin.trends import (
     LOSS_ROLES,
     REWARD_ROLES,
+    early_size,
     patience,
     reward_has_grown,
     reward_is_at_its_best,
@@ -22,8 +23,10 @@ from stepwatch_server.detect.condition import (
     per_block,
 )
 from stepwatch_server.detect.finding import Finding, Severity, Threshold
-from stepwatch_server.detect.track import Outline, Track, median, quantile
+from stepwatch_server.detect.track import RECENT, Outline, Track, median, quantile, trailing
 
+_CHANCE = 1e-7
+_DEAD_SAMPLES = 20
 _LEAST_BASELINE = 5  # blocks with a gradient
 
 _EXPLODING = Diagnosis(
@@ -73,13 +76,9 @@ class GradientExplosion(Detector, frozen=True, kw_only=True, tag="gradient_explo
         return -inf, _norms(track.outline)[1] * self.factor / 10
 
     def has_recovered(self, track: Track, run: RunView, finding: Finding) -> bool:
-        return (
-            finding.severity != "critical" or track.level() < finding.evidence["baseline"] * self.factor / 10
-        )
+        return track.level() < finding.evidence["baseline"] * self.factor / 10
 
     def judge(self, track: Track, run: RunView) -> Judgement:
-        if track.nonfinite_streak or not track.count:
-            return None
         baseline = _norms(track.outline)[1]
         raised = baseline * self.factor / 10
         if track.last <= raised:
@@ -108,11 +107,9 @@ class GradientCollapse(Detector, frozen=True, kw_only=True, tag="gradient_collap
 
     def has_recovered(self, track: Track, run: RunView, finding: Finding) -> bool:
         floor = 3 * finding.evidence["baseline"] / self.factor
-        return max(track.values[-3:]) > floor or reward_is_at_its_best(run)
+        return max(track.values[-3:]) > floor or _looks_solved(run)
 
     def judge(self, track: Track, run: RunView) -> Judgement:
-        if track.nonfinite_streak or not track.count:
-            return None
         floor = self.calm_band(track, run)[0]
         if track.last >= floor:
             return None
@@ -122,7 +119,7 @@ class GradientCollapse(Detector, frozen=True, kw_only=True, tag="gradient_collap
         if not any(track.outline.means):
             return _judge_dead(track, run)
         onset = track.since(floor.__gt__)
-        if _looks_solved(run):
+        if _looks_solved(run) or _is_a_usual_gap(track, floor):
             return None
         usual = _norms(track.outline)[0]
         value = track.level(needed)
@@ -136,6 +133,9 @@ class GradientCollapse(Detector, frozen=True, kw_only=True, tag="gradient_collap
 def _judge_dead(track: Track, run: RunView) -> Judgement:
     reward, loss = run.first(*REWARD_ROLES), run.first(*LOSS_ROLES)
     same_reward = reward is not None and len(set(reward.values)) == 1
+    # With small groups and sparse rewards, a run can open with a long string of steps that have no signal.
+    if track.count < (_DEAD_SAMPLES if same_reward or reward is None else 2 * _DEAD_SAMPLES):
+        return "pending"
     # While a replay buffer fills, trainers log zeros for the loss and its gradient alike.
     if (
         reward is not None
@@ -148,7 +148,24 @@ def _judge_dead(track: Track, run: RunView) -> Judgement:
     return Verdict("critical", _DEAD, track.outline.steps[0], evidence)
 
 
+def _is_a_usual_gap(track: Track, floor: float) -> bool:
+    """With small groups many steps have no gradient, and some of them fall in a row by chance."""
+    outline, is_low = track.outline, floor.__gt__
+    blocks = trailing(outline.means, is_low)
+    length = max(track.streak(is_low), blocks * outline.block_size)
+    earlier = (track.values[:-length], outline.medians[: len(outline) - blocks][-RECENT:])
+    shares = [(sum(map(is_low, norms)) + 1) / (len(norms) + 2) for norms in earlier if norms]
+    return max(shares, default=0.0) ** length > _CHANCE
+
+
 def _looks_solved(run: RunView) -> bool:
+    critic = run.first("critic_loss")
+    if (
+        critic
+        and not run.first("policy_loss")
+        and abs(critic.level()) > 0.1 * early_size(critic.outline, 0.5)
+    ):
+        return False  # a critic that has converged has little error left, whatever the reward is
     if run.first(*REWARD_ROLES):
         return reward_is_at_its_best(run)
     loss = run.first("loss")

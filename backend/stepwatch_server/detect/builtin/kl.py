@@ -5,7 +5,12 @@ from math import inf
 from typing import ClassVar
 
 from stepwatch_server.detect.builtin.nonfinite import SCALER_SETTLING, was_skipped
-from stepwatch_server.detect.builtin.trends import LOSS_ROLES, reward_has_grown, reward_is_at_its_best
+from stepwatch_server.detect.builtin.trends import (
+    LOSS_ROLES,
+    REWARD_ROLES,
+    reward_has_grown,
+    reward_is_at_its_best,
+)
 from stepwatch_server.detect.condition import (
     ALWAYS_CALM,
     Band,
@@ -24,6 +29,7 @@ from stepwatch_server.detect.roles import is_summed_over_sequence
 from stepwatch_server.detect.track import RECENT, Outline, Track, median
 
 _KL_ROLES = ("reference_kl", "update_kl", "mismatch_kl")
+_POLICY_ROLES = (*REWARD_ROLES, "reward_component", "policy_loss", "max_log_ratio", "length")
 _FLOAT32_LIMIT, _FLOAT16_LIMIT = 88.7, 11.1  # where exp() overflows
 _SEQUENCE_TOKENS = 100  # a KL summed over a completion is about this much larger
 _SUDDEN = 25  # times the run's own median
@@ -31,7 +37,7 @@ _SPIKE = 10  # times the critical level
 _REPEATS = 4
 
 _BOUND_THE_RATIO = (
-    "Bound the log-ratio before the exponential (stepwatch.probes.kl does), not the result after."
+    "Bound the log-ratio before the exponential (stepwatch.probes.k3 does), not the result after."
 )
 _OVERFLOW = Diagnosis(
     "KL overflow broke the gradients",
@@ -96,7 +102,7 @@ _SPIKED = _HIGH["reference_kl"]._replace(
 )
 _SPIKING = _SPIKED._replace(
     title="KL keeps spiking",
-    message="{metric} has spiked {spikes} times since step {onset}, now to {value}; its median is {baseline}.",
+    message="{metric} has spiked {spikes} times since step {onset}, now to {value} (median {baseline}).",
 )
 _NEGATIVE = Diagnosis(
     "KL is negative",
@@ -108,8 +114,9 @@ _NEGATIVE = Diagnosis(
 
 class KlOverflow(Detector, frozen=True, kw_only=True, tag="kl_overflow"):
     roles: ClassVar = (*_KL_ROLES, "max_log_ratio", "grad_norm")
+    judges_nonfinite: ClassVar = True
 
-    # Lasting levels that are critical. A fifth of each warns, and is critical too if it came suddenly.
+    # Lasting levels that are critical. A fifth of each warns; a sudden rise is critical sooner.
     reference_kl: Positive = 5.0  # per token: half of the usual cap
     update_kl: Positive = 1.5  # trust regions aim at 0.01 to 0.05
     mismatch_kl: Positive = 0.5  # a fifth is the level at which verl warns
@@ -119,7 +126,7 @@ class KlOverflow(Detector, frozen=True, kw_only=True, tag="kl_overflow"):
     def judge(self, track: Track, run: RunView) -> Judgement:
         if track.role == "grad_norm":
             return self._judge_gradient(track, run) if track.nonfinite_streak else None
-        if track.nonfinite_streak or not track.count:
+        if track.nonfinite_streak:
             return None
         if track.role == "max_log_ratio":
             return self._judge_log_ratio(track, run)
@@ -135,7 +142,7 @@ class KlOverflow(Detector, frozen=True, kw_only=True, tag="kl_overflow"):
 
     def has_recovered(self, track: Track, run: RunView, finding: Finding) -> bool:
         if track.role == "grad_norm":
-            return True
+            return not track.nonfinite_among(RECENT // 2)
         return abs(track.level()) < 0.75 * self.calm_band(track, run)[1]
 
     def missing(self, run: RunView) -> tuple[str, ...]:
@@ -211,7 +218,9 @@ class KlOverflow(Detector, frozen=True, kw_only=True, tag="kl_overflow"):
     def _judge_level(self, track: Track, run: RunView) -> Verdict | None:
         critical = self._critical_level(track)
         raised, usual = critical / 5, _usual(track.outline)
-        huge = _SPIKE * critical
+        # With no sign of RL this may be a VAE's or a distillation's KL, which is large by nature.
+        is_policy = track.role != "reference_kl" or bool(run.first(*_POLICY_ROLES))
+        huge = _SPIKE * critical * (1 if is_policy else _SPIKE)
         window = track.values[-(self.samples + self.samples // 3) :]
 
         def lasts_above(level: float) -> bool:
@@ -232,10 +241,18 @@ class KlOverflow(Detector, frozen=True, kw_only=True, tag="kl_overflow"):
             return None
         first = next(index for index, value in enumerate(window) if value > raised)
         onset = min(track.steps[first - len(window)], track.since(raised.__lt__))
-        sudden = track.count >= 40 and lasts_above(_SUDDEN * abs(usual))
+        # KL to the reference starts at 0, so any rise is many times its median: it must be large as well.
+        least = critical / 2 if track.role == "reference_kl" else raised
+        sudden = track.count >= 20 and lasts_above(max(_SUDDEN * abs(usual), least))
         # Leaving the reference is the point of training, for as long as reward keeps pace.
         paying_off = track.role == "reference_kl" and reward_has_grown(run) and reward_is_at_its_best(run)
-        broken = is_huge or ((sudden or lasts_above(critical)) and not paying_off)
+        just_before = track.values[-2 * len(window) : -len(window)]
+        jumped = bool(just_before) and lasts_above(_SUDDEN * abs(median(just_before)))
+        broken = (
+            is_huge
+            or (sudden and jumped)
+            or (is_policy and not paying_off and (sudden or lasts_above(critical)))
+        )
         return verdict("critical" if broken else "warning", _HIGH[track.role or ""], onset)
 
     def _judge_spike(self, track: Track) -> Judgement:
@@ -250,7 +267,7 @@ class KlOverflow(Detector, frozen=True, kw_only=True, tag="kl_overflow"):
         recent = zip(track.steps[-RECENT:], track.values[-RECENT:], strict=True)
         spikes = [step for step, value in recent if value > _SPIKE * critical]
         evidence = {"value": track.last, "baseline": usual, "spikes": len(spikes)}
-        if len(spikes) >= _REPEATS:
+        if len(spikes) >= _REPEATS and usual < critical:
             return Verdict("critical", _SPIKING, spikes[0], evidence)
         return Verdict("warning", _SPIKED, track.step, evidence)
 

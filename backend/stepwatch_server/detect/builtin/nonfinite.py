@@ -31,7 +31,7 @@ _CAUSES = (
 )
 _LASTING = Diagnosis(
     "Non-finite values",
-    "{metric} is {value}, in {count} of its last {window} samples, from step {onset} on{before}.",
+    "{metric} is {value}, and has not been finite since step {onset}{often}{before}.",
     _CAUSES,
     (
         "Roll back to a checkpoint from before step {onset}.",
@@ -56,7 +56,7 @@ _SKIP = Diagnosis(
 _SKIPPING = Diagnosis(
     "Updates keep being skipped",
     _LASTING.message,
-    ("The gradients likely overflow at any loss scale, so the model no longer learns.",),
+    ("The gradients likely overflow whatever the loss scale, and each skipped update is lost.",),
     ("Use bf16 in place of fp16, or find the operation that overflows.",),
 )
 _HIDDEN = Diagnosis(
@@ -73,6 +73,7 @@ _HIDDEN = Diagnosis(
 class NonFinite(Detector, frozen=True, kw_only=True, tag="nonfinite"):
     roles: ClassVar = (*_VITAL_ROLES, "grad_norm")
     every_series: ClassVar = True
+    judges_nonfinite: ClassVar = True
 
     samples: Samples = 2  # in a row, of a loss or Q
 
@@ -80,7 +81,7 @@ class NonFinite(Detector, frozen=True, kw_only=True, tag="nonfinite"):
         return True
 
     def family_of(self, role: str | None) -> str | None:
-        return "vital" if role in _VITAL_ROLES else role if role == "grad_norm" else None
+        return "vital" if role in self.roles else None
 
     def missing(self, run: RunView) -> tuple[str, ...]:
         return ()
@@ -98,16 +99,18 @@ class NonFinite(Detector, frozen=True, kw_only=True, tag="nonfinite"):
             )
         if track.role == "grad_norm":
             outcome = self._weigh_gradient(track, run)
-        elif track.role in _VITAL_ROLES:
+        elif track.role in _VITAL_ROLES or (track.role == "loss_component" and not run.tracks(*LOSS_ROLES)):
             outcome = self._weigh_vital(track, run)
         else:
             outcome = _weigh_side_metric(track, run)
         if outcome is None:
             return None
-        window = min(track.samples, _WINDOW) if _is_frequent(track) else track.nonfinite_streak
-        count = max(track.nonfinite_among(window), min(window, track.nonfinite_streak))
+        is_scattered = track.nonfinite_among(_WINDOW) > track.nonfinite_streak
+        window = min(track.samples, _WINDOW) if is_scattered else track.nonfinite_streak
+        count = track.nonfinite_among(window) if is_scattered else window
+        often = f" ({count} of its last {window} samples)" if is_scattered else f" ({count} samples)"
         evidence = {"value": track.nonfinite_value, "count": count, "window": window}
-        return Verdict(*outcome, track.nonfinite_since, evidence, {"before": _before(track)})
+        return Verdict(*outcome, track.nonfinite_since, evidence, {"before": _before(track), "often": often})
 
     def _weigh_vital(self, track: Track, run: RunView) -> tuple[Severity, Diagnosis] | None:
         streak = track.nonfinite_streak
@@ -121,6 +124,7 @@ class NonFinite(Detector, frozen=True, kw_only=True, tag="nonfinite"):
     def _weigh_gradient(self, track: Track, run: RunView) -> tuple[Severity, Diagnosis] | None:
         streak = track.nonfinite_streak
         scale = run.first("loss_scale")
+        often = track.nonfinite_among(_WINDOW) >= _WINDOW // 3
         if (
             was_skipped(run)
             or scale
@@ -129,7 +133,7 @@ class NonFinite(Detector, frozen=True, kw_only=True, tag="nonfinite"):
         ):
             if streak >= SCALER_SETTLING or (scale and streak >= 3 and scale.last <= 2 < max(scale.values)):
                 return "critical", _SKIPPING if scale or was_skipped(run) else _LASTING
-            return ("warning", _SKIPPING) if _is_frequent(track) and track.count >= 10 else ("info", _SKIP)
+            return ("warning", _SKIPPING) if often and track.count >= _WINDOW else ("info", _SKIP)
         if streak > self.samples or _is_frequent(track):
             return "critical", _LASTING
         # Ranks share their gradients, so one rank alone is no scaler's doing.
@@ -147,6 +151,8 @@ def was_skipped(run: RunView) -> bool:
 def _weigh_side_metric(track: Track, run: RunView) -> tuple[Severity, Diagnosis] | None:
     """A return is NaN until the first episode ends, and many statistics are NaN when they have no input."""
     streak = track.nonfinite_streak
+    if any(vital.nonfinite_streak and vital.count for vital in run.tracks(*_VITAL_ROLES)):
+        return None  # a symptom, which that alert lists
     if track.role in _MODEL_ROLES:
         return ("warning", _SIDE_METRIC) if streak >= 3 else None
     if not _has_been_finite(track):

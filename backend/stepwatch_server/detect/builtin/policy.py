@@ -79,20 +79,24 @@ class EntropyExplosion(Detector, frozen=True, kw_only=True, tag="entropy_explosi
         return _sign(track) * track.level() < finding.evidence["baseline"] * (1 + self.factor) / 2
 
     def judge(self, track: Track, run: RunView) -> Judgement:
-        if len(track.outline) < 10:
-            return None
         sign = _sign(track)
-        baseline = _early_entropy(track.outline, sign)
-        # Tripling from next to nothing is no explosion: it must also gain half a nat.
-        limit = max(self.factor * baseline, baseline + 0.5)
-        if baseline <= 0 or track.streak(lambda value: sign * value > limit) < patience(
-            track, self.samples, 0.01
-        ):
+        baseline, limit = self._limit(track)
+        if track.streak(lambda value: sign * value > limit) < patience(track, self.samples, 0.01):
             return None
         onset = track.since(lambda value: sign * value > 1.5 * baseline)
         return Verdict(
             "warning", _ENTROPY_EXPLOSION, onset, {"value": sign * track.level(), "baseline": baseline}
         )
+
+    def calm_band(self, track: Track, run: RunView) -> Band:
+        limit = self._limit(track)[1]
+        return (-inf, limit) if _sign(track) > 0 else (-limit, inf)
+
+    def _limit(self, track: Track) -> tuple[float, float]:
+        """The earlier level, and the level that counts as exploded."""
+        baseline = _early_entropy(track.outline, _sign(track)) if len(track.outline) >= 10 else 0.0
+        # Tripling from next to nothing is no explosion: it must also gain half a nat.
+        return baseline, max(self.factor * baseline, baseline + 0.5) if baseline > 0 else inf
 
 
 def _sign(track: Track) -> int:

@@ -1,10 +1,11 @@
 """Reward that collapses, or that rises only through its shaping."""
 
-from math import ceil, sqrt
+from math import ceil, inf, sqrt
 from typing import ClassVar
 
-from stepwatch_server.detect.builtin.trends import REWARD_ROLES, Summit, summit
+from stepwatch_server.detect.builtin.trends import REWARD_ROLES, Summit, roughness, summit
 from stepwatch_server.detect.condition import (
+    Band,
     Detector,
     Diagnosis,
     Judgement,
@@ -12,14 +13,17 @@ from stepwatch_server.detect.condition import (
     Samples,
     Share,
     Verdict,
-    per_block,
 )
 from stepwatch_server.detect.finding import Finding, Severity, Threshold
+from stepwatch_server.detect.roles import is_per_episode
 from stepwatch_server.detect.spelling import words_of
-from stepwatch_server.detect.track import Outline, Track, jitter, mean, trailing
+from stepwatch_server.detect.track import Outline, Track, mean, trailing
 
-_LASTING_SHARE = 0.05  # of the run so far
+_LASTING_SHARE = 0.03  # of the run so far
 _LONGEST_WAIT = 500  # samples
+_ESTABLISHED = 30  # samples: longer than a rolling mean usually remembers a lucky streak
+_SMALL_REWARD = 0.25  # an agent's first few sparse successes, passing through a rolling mean
+_CHANCE = 3e-6
 _STANDARD_ERRORS = 5  # the peak is the best of many stretches, so chance alone would give two or three
 
 _COLLAPSE = Diagnosis(
@@ -52,48 +56,102 @@ class RewardCollapse(Detector, frozen=True, kw_only=True, tag="reward_collapse")
     def family_of(self, role: str | None) -> str | None:
         return None
 
+    def calm_band(self, track: Track, run: RunView) -> Band:
+        peak = summit(track.outline)
+        return peak.level - self._least_drop(peak), inf
+
+    def _least_drop(self, peak: Summit) -> float:
+        return max(self.lost * peak.gain, 0.3 * abs(peak.level))
+
     def has_recovered(self, track: Track, run: RunView, finding: Finding) -> bool:
         return mean(track.values[-10:]) > (finding.evidence["baseline"] + finding.evidence["value"]) / 2
 
     def judge(self, track: Track, run: RunView) -> Judgement:
         outline = track.outline
-        samples = max(self.samples, min(_LASTING_SHARE * track.count, _LONGEST_WAIT))
-        blocks = ceil(samples / outline.block_size)
-        if track.nonfinite_streak or len(outline) < blocks + 3:
+        # In a short log each sample stands for much of the run, so a third of them is long enough.
+        least = min(self.samples, max(5, track.count // 3))
+        blocks = ceil(max(least, min(_LASTING_SHARE * track.count, _LONGEST_WAIT)) / outline.block_size)
+        if len(outline) < blocks + 3:
             return None
         peak = summit(outline)
         latest = outline.means[-blocks:]
-        value = mean(latest)
-        drop = peak.level - value
-        gain = peak.level - peak.foot
-        significant = drop > _STANDARD_ERRORS * peak.noise * sqrt(1 / peak.width + 1 / blocks)
-        if not significant or len(outline) - peak.end < blocks or drop < self.lost * gain:
+        if len(outline) - peak.end < blocks or peak.level - mean(latest) < self._least_drop(peak):
             return None
-        halfway = peak.level - drop / 2
-        if sum(block > halfway for block in latest) > blocks // 8 or latest[-1] > halfway:
-            return None
-        severity = self._weigh(track, run, peak, drop)
+        fall = _Fall(outline, peak, latest)
+        severity = self._weigh(track, run, fall) if fall.is_beyond_scatter() else None
         if severity is None:
             return None
-        onset = outline.steps[-trailing(outline.means, (peak.level - drop / 4).__gt__)]
+        evidence = {"value": fall.level, "baseline": peak.level}
         line = Threshold(track.metric, peak.level, "peak")
         diagnosis = _COLLAPSE if severity == "critical" else _SETBACK
-        return Verdict(
-            severity, diagnosis, onset, {"value": value, "baseline": peak.level}, thresholds=(line,)
-        )
+        return Verdict(severity, diagnosis, outline.steps[fall.start], evidence, thresholds=(line,))
 
-    def _weigh(self, track: Track, run: RunView, peak: Summit, drop: float) -> Severity | None:
-        size = abs(peak.level)
-        # A cost that was never lowered has no peak to fall from; agents often start with a dip.
-        has_learned = peak.level - peak.foot > max(3 * peak.noise, 0.2 * abs(peak.foot))
-        if drop < 0.3 * size or (peak.level <= 0 and not has_learned and drop < size):
-            return None
+    def _weigh(self, track: Track, run: RunView, fall: "_Fall") -> Severity | None:
+        peak = fall.peak
+        good_samples = len(fall.good_days) * track.outline.block_size
+        was_established = good_samples >= max(_ESTABLISHED, 0.15 * track.count) and fall.low_share < 0.3
+        # A gain within the scatter of single episodes counts only once its loss has lasted half the run.
+        is_settled = was_established and fall.share_since >= 0.5
+        scatter = peak.noise * sqrt(min(track.outline.block_size, 4))
+        has_learned = peak.gain > max(0.5 * abs(peak.foot), (1 if is_settled else 3) * scatter)
+        # A pretrained policy can lose what it came with. One that starts from scratch often opens with a dip.
+        is_agent = is_per_episode(track.metric) or run.first("critic_loss", "q_mean")
+        if not has_learned and (peak.level <= 0 or (is_agent and not run.first("reference_kl"))):
+            return "warning" if fall.drop >= 0.9 * abs(peak.level) and not fall.could_be_wandering() else None
+        if fall.could_be_luck:
+            return "warning"
+        if not was_established and fall.could_be_wandering():
+            return "warning" if fall.drop >= self.lost * abs(peak.level) else None
         exploration = run.first("exploration_rate")
         still_exploring = exploration is not None and exploration.last < exploration.values[0]
-        has_better_witness = track.role != "reward" and run.first(*REWARD_ROLES) is not track
-        if still_exploring or has_better_witness or (peak.level <= 0 and not has_learned):
+        has_better_witness = run.first(*REWARD_ROLES) is not track and track.role != "reward"
+        is_slight = is_agent and fall.drop < _SMALL_REWARD
+        if still_exploring or has_better_witness or is_slight or fall.drop < self.lost * abs(peak.level):
             return "warning"
-        return "critical" if drop >= self.lost * size else "warning"
+        return "critical"
+
+
+class _Fall:
+    """A series that stands well below its peak, and the tests of whether that means anything."""
+
+    def __init__(self, outline: Outline, peak: Summit, latest: list[float]) -> None:
+        self.peak = peak
+        self.level = mean(latest)
+        self.drop = peak.level - self.level
+        self._means, self._latest = outline.means, latest
+        self._halfway = peak.level - self.drop / 2
+        blocks = len(outline)
+        self.start = blocks - max(len(latest), trailing(self._means, (peak.level - self.drop / 4).__gt__))
+        self.share_since = 1 - self.start / blocks
+        # From when it first came halfway up to when it last stood there.
+        high = [index for index, block in enumerate(self._means[: -len(latest)]) if block >= self._halfway]
+        self.good_days = self._means[high[0] : high[-1] + 1] if high else []
+        # A few good samples in a run that began low, as against a policy that came in good.
+        self.could_be_luck = len(self.good_days) < 8 and self._means[0] < self._halfway
+        self.low_share = (sum(block < self._halfway for block in self.good_days) + 1) / (
+            len(self.good_days) + 2
+        )
+
+    def is_beyond_scatter(self) -> bool:
+        """Whether the latest blocks are too low, and too many, to be noise from sample to sample."""
+        peak, latest = self.peak, self._latest
+        lows = sum(block < self._halfway for block in latest)
+        if latest[-1] >= self._halfway or lows < len(latest) - len(latest) // 8:
+            return False
+        error = sqrt(peak.noise**2 / peak.width + roughness(latest) ** 2 / len(latest))
+        # A reward that often touched this low in its good days will sometimes do so several times in a row.
+        in_a_row = max(lows, trailing(self._means, self._halfway.__gt__))
+        return self.drop > _STANDARD_ERRORS * error and self.low_share**in_a_row < _CHANCE
+
+    def could_be_wandering(self) -> bool:
+        """Many frameworks log a rolling mean, which has little scatter but drifts like a random walk."""
+        before = self._means[max(0, self.start - 60) : self.start]
+        step = roughness(before)
+        if len(before) < 8 or mean([roughness(before[offset::4]) ** 2 for offset in range(4)]) < 2 * step**2:
+            return False
+        path = self._means[self.start - 1 :]
+        speed = max((path[0] - block) / sqrt(2 * lag) for lag, block in enumerate(path[1:], 1))
+        return speed < _STANDARD_ERRORS * step
 
 
 class RewardHacking(Detector, frozen=True, kw_only=True, tag="reward_hacking"):
@@ -116,11 +174,13 @@ class RewardHacking(Detector, frozen=True, kw_only=True, tag="reward_hacking"):
         if raw is None or min(len(track.outline), len(raw.outline)) < 16:
             return None
         for share in (1.0, 0.5):
-            raw_before, raw_now, raw_error = _shift(raw.outline, share)
-            if raw_before - raw_now <= max(4 * raw_error, self.fall * abs(raw_before)):
+            raw_means = raw.outline.means[-int(len(raw.outline) * share) :]
+            means = track.outline.means[-int(len(track.outline) * share) :]
+            (raw_before, raw_now), (before, now) = _ends(raw_means), _ends(means)
+            fall, rise = raw_before - raw_now, now - before
+            if fall <= self.fall * abs(raw_before) or rise <= 0.05 * abs(before):
                 continue
-            before, now, error = _shift(track.outline, share)
-            if now - before > max(3 * error, 0.05 * abs(before)):
+            if fall > 4 * _error_of_ends(raw_means) and rise > 3 * _error_of_ends(means):
                 evidence = {
                     "shaped_before": before,
                     "shaped_now": now,
@@ -141,9 +201,12 @@ def _raw_beside(shaped: Track, run: RunView) -> Track | None:
     return next((part for part in parts if not _TASK_WORDS.isdisjoint(words_of(part.metric).split())), None)
 
 
-@per_block
-def _shift(outline: Outline, share: float) -> tuple[float, float, float]:
-    """Over the latest `share` of the run: the first and last quarter's means, and the gap's error."""
-    means = outline.means[-int(len(outline) * share) :]
-    quarter = len(means) // 4
-    return mean(means[:quarter]), mean(means[-quarter:]), jitter(means) * sqrt(2 / quarter)
+def _ends(values: list[float]) -> tuple[float, float]:
+    """The means of the first and the last quarter."""
+    quarter = len(values) // 4
+    return mean(values[:quarter]), mean(values[-quarter:])
+
+
+def _error_of_ends(values: list[float]) -> float:
+    """The standard error of their difference."""
+    return roughness(values) * sqrt(2 / (len(values) // 4))

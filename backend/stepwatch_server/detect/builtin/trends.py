@@ -1,5 +1,6 @@
 """Summaries of a series' past that several detectors share."""
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import ceil, sqrt
 from operator import sub
@@ -25,8 +26,12 @@ class Summit(NamedTuple):
     level: float
     end: int  # the block after it
     width: int  # in blocks
-    foot: float  # the worst stretch before it
+    foot: float  # where the series began
     noise: float  # the deviation of a block around it
+
+    @property
+    def gain(self) -> float:
+        return self.level - self.foot
 
 
 @per_block
@@ -38,10 +43,13 @@ def summit(outline: Outline) -> Summit:
     start = sums.index(max(sums))
     end = start + width
     around = means[max(0, end - max(2 * width, 12)) : end]
-    # Successive differences, so that the climb itself does not count as noise.
-    squares = [(after - before) ** 2 for before, after in pairwise(around)]
-    noise = sqrt(mean(squares) / 2) if squares else 0.0
-    return Summit(sums[start] / width, end, width, min(sums[: start + 1]) / width, noise)
+    return Summit(sums[start] / width, end, width, sums[0] / width, roughness(around))
+
+
+def roughness(values: Sequence[float]) -> float:
+    """Like `jitter`, but rare large moves count, as they must for a reward that is mostly 0 or 1."""
+    squares = [(after - before) ** 2 for before, after in pairwise(values)]
+    return sqrt(mean(squares) / 2) if squares else 0.0
 
 
 def recent_mean(track: Track) -> float:
@@ -70,10 +78,9 @@ def reward_is_at_its_best(run: RunView) -> bool:
     if reward is None:
         return False
     peak = summit(reward.outline)
-    gain = peak.level - peak.foot
-    if peak.level <= 0 and gain <= 3 * peak.noise:
+    if peak.level <= 0 and peak.gain <= 3 * peak.noise:
         return False
-    return recent_mean(reward) >= peak.level - 0.25 * max(gain, peak.level)
+    return recent_mean(reward) >= peak.level - 0.25 * max(peak.gain, peak.level)
 
 
 def patience(track: Track, least: int, share: float) -> int:
