@@ -74,8 +74,11 @@ def json_lines(steps, loss=lambda step: 1 / step):
 
 
 def record(event):
-    """Framed with TensorBoard's own checksum."""
-    payload = event.SerializeToString()
+    return framed(event.SerializeToString())
+
+
+def framed(payload):
+    """With TensorBoard's own checksum."""
     length = struct.pack("<Q", len(payload))
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (length, payload))
 

@@ -37,6 +37,12 @@ def test_another_dict_with_a_step_does_not_stop_the_count(read):
     assert read("{'loss': 1}\n{'step': 90, 'reward': 1}\n{'loss': 1}\n").steps == [1, 90, 2]
 
 
+def test_a_megatron_fork_without_closing_bars(read):
+    assert read("iteration 3 / 4 | lm loss: 1.5 | grad norm: 2\n").rows == [
+        (3, {"lm loss": 1.5, "grad norm": 2})
+    ]
+
+
 def test_early_megatron(read):
     run = read(
         " iteration 100/ 900 | learning rate 1.5E-04 | lm loss 7.1E+00 |\n"

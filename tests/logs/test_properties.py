@@ -10,12 +10,16 @@ import struct
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+from tensorboard.plugins.text.summary_v2 import text_pb
 
 from stepwatch.logs import FORMATS, LogError, Restart, read_logs
 from stepwatch.logs.parsing import Parser
 from stepwatch.logs.sink import Facts, Options, Sink
 from stepwatch.wire import frames_of
-from tests.logs.support import EVENTS_HEADER, comparable, scalar, write
+from tests.logs.support import EVENTS_HEADER, comparable, framed, scalar, write
 
 NAMES = st.lists(st.from_regex(r"m[a-z]{1,4}(/[a-zé损@_]{1,4})?", fullmatch=True), min_size=1, max_size=4)
 VALUES = st.floats(width=32)
@@ -144,7 +148,27 @@ SPLICES = [
 ]
 
 
+PAYLOADS = [
+    Event(wall_time=1.7e9, step=3, summary=summary).SerializeToString()
+    for summary in (
+        scalar_pb("loss", 0.5),
+        text_pb("hyperparameters", "|param|value|\n|-|-|\n|lr|0.1|"),
+        hparams_pb({"lr": 0.1, "name": "a", "on": True}, start_time_secs=1),
+    )
+]
+
+
+def mutated_events(rng):
+    """Damaged behind the checksum, where the framing cannot catch it."""
+    payloads = [bytearray(rng.choice(PAYLOADS)) for _ in range(4)]
+    for payload in payloads:
+        payload[rng.randrange(len(payload))] = rng.randrange(256)
+    return EVENTS_HEADER + b"".join(framed(bytes(payload)) for payload in payloads)
+
+
 def mutated(rng):
+    if rng.random() < 0.1:
+        return mutated_events(rng)
     data = bytearray(rng.choice(SEEDS))
     for _ in range(rng.randint(1, 5)):
         start = rng.randrange(len(data) + 1)

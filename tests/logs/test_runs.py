@@ -29,6 +29,12 @@ def test_what_is_no_restart(read, text):
     assert "restart" not in read(text).steps
 
 
+def test_endless_restarts_are_taken_for_disorder(read):
+    run = read(json_lines([*range(1, 50), *[1, 2, 3] * 300]))
+    assert (run.steps.count("restart"), len(run.steps)) == (200, 200 + 49 + 900)
+    assert "too often" in run.notes
+
+
 def test_a_step_that_starts_anew_each_epoch_is_counted_on(read):
     run = read("epoch,step,loss\n" + "".join(f"{e},{s},1\n" for e in range(3) for s in range(10)))
     assert run.steps == list(range(30))
@@ -44,6 +50,10 @@ def test_a_folder_gives_its_runs_and_passes_over_the_rest(tmp_path):
     write(tmp_path / "data/features.csv", "1.5,2,3\n4,5,6\n")
     write(tmp_path / "config.json", '{\n  "hidden_size": 8,\n  "architectures": ["Tiny"]\n}')
     write(tmp_path / "requirements.txt", "torch==2.4\nnumpy 2\n")
+    write(tmp_path / "settings.json", '{"lr": 0.1, "epochs": 10}')
+    write(tmp_path / "wandb-summary.json", '{"_step": 10, "loss": 0.5}')
+    write(tmp_path / "debug.log", "config: {'lr': 0.1, 'epoch': 10}\n")
+    (tmp_path / "dangling.log").symlink_to("/nowhere/at/all")
     write(tmp_path / ".git/log.jsonl", json_lines([1]))
     assert sorted(run.name for run in read_all(tmp_path)) == ["lightning_logs/version_3", "ppo", "seed7"]
 
@@ -87,6 +97,16 @@ def test_one_unreadable_file_does_not_stop_the_others(tmp_path):
     assert (absent.source, str(absent)) == (str(paths[0]), "No such file or directory")
     assert (good.name, len(list(good.rows))) == ("a", 1)
     assert "found no logs" in str(empty)
+
+
+def test_a_named_file_that_is_unreadable_is_an_error_beside_its_run(tmp_path):
+    good = write(tmp_path / "events.out.tfevents.1", EVENTS_HEADER + scalar(1, "loss", 2))
+    log, error = read_logs([good, tmp_path / "events.out.tfevents.2"])
+    assert len(list(log.rows)) == 1
+    assert (error.source, str(error)) == (
+        str(tmp_path / "events.out.tfevents.2"),
+        "No such file or directory",
+    )
 
 
 def test_rows_come_before_the_file_is_read_to_its_end(tmp_path):

@@ -163,6 +163,12 @@ def test_a_wandb_chart_holds_a_run_per_line(tmp_path):
     assert (second.name, second.rows) == ("c", [(20, {"loss": 3})])
 
 
+def test_a_wandb_chart_over_epochs(read):
+    with_steps = "epoch,a - _step,a - _step__MIN,a - loss\n0,10,10,1\n0.5,20,20,2\n"
+    assert read(with_steps).rows == [(10, {"loss": 1}), (20, {"loss": 2})]
+    assert read("epoch,a - loss,a - loss__MIN\n0,1,1\n0.5,2,2\n1,3,3\n").steps == [0, 1, 2]
+
+
 def test_long_format(tmp_path):
     text = "run_name,metric,step,value\na,kl,1,0.5\na,kl,2,0.75\na,loss,1,3\nb,kl,1,NaN\n"
     a, b = read_all(write(tmp_path / "sweep.csv", text))

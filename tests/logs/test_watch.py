@@ -10,6 +10,7 @@ import pytest
 
 from stepwatch.client.transport import Transport
 from stepwatch.logs import following, watcher
+from stepwatch.logs.files import FileBytes
 from stepwatch.logs.sink import Options
 from stepwatch.logs.upload import Destination
 from tests.logs.support import (
@@ -20,10 +21,12 @@ from tests.logs.support import (
     json_lines,
     runs_from,
     scalar,
+    stepwatch,
     stored,
     write,
 )
 from tests.support.server import STEPWATCH
+from tests.support.slack import Slack
 from tests.support.waiting import wait_for
 
 LONG_AGO = 86_400
@@ -110,6 +113,40 @@ def test_any_cuts_and_restarts_of_the_watcher_lose_and_double_nothing(scene, for
             scene.restart()
     assert scene.look() == [(step, step) for step in [*range(1, 26), 25, 25, *range(26, 31)]]
     assert scene.attempts == 2
+
+
+def test_the_step_is_not_settled_by_the_first_row(scene):
+    path = write(scene.folder / "a.csv", "episode,step,loss\n")
+    for episode, length in enumerate([90, 40, 70, 20, 80, 30, 60, 10], start=1):
+        append(path, f"{episode},{length},1\n")
+        scene.look()
+    assert scene.steps() == list(range(1, 9))
+
+
+def test_a_brief_outage_of_the_share_is_waited_out(scene, monkeypatch):
+    def stale(self):
+        raise OSError(116, "Stale file handle")
+
+    write(scene.folder / "a.jsonl", json_lines([1]))
+    with monkeypatch.context() as outage:
+        outage.setattr(FileBytes, "read", stale)
+        assert scene.steps() == []
+    assert scene.steps() == [1]
+
+
+def test_history_and_imports_page_nobody_but_a_live_run_does(start_server, tmp_path):
+    broken = json_lines(range(1, 40), loss=lambda step: 1 if step < 20 else "NaN")
+    with Slack() as slack:
+        scene = Scene(start_server(STEPWATCH_SLACK_WEBHOOK=slack.url), tmp_path / "runs")
+        assert stepwatch(scene.server, "import", write(tmp_path / "imported.jsonl", broken)).returncode == 0
+        write(scene.folder / "last-week.jsonl", broken, age=LONG_AGO)
+        scene.look()
+        write(scene.folder / "tonight.jsonl", broken)
+        scene.look()
+        slack.wait_for(1)
+        paged = {alert["run_name"] for alert in scene.server.get("/alerts", severity="critical")["alerts"]}
+        assert paged == {"imported", "last-week", "tonight"}
+        assert ["tonight" in json.dumps(message) for message in slack.wait_for(1)] == [True]
 
 
 def test_a_true_repeat_in_a_later_write_is_kept(scene):

@@ -67,11 +67,11 @@ def command(
         for group in groups:
             with tables.server_errors_as_messages(), _progress(group) as on_read:
                 outcome = import_group(group, Options(file_format, step_key), destination, on_read)
-            if group.discovered and isinstance(outcome.error, NotALog):
+            if group.discovered and any(isinstance(error, NotALog) for error in outcome.errors):
                 ignored.append(group.source)
             else:
                 _show(group, outcome, destination)
-                failed |= outcome.error is not None
+                failed |= bool(outcome.errors)
         if len(ignored) == len(groups):
             log_options.warn(f"Error: {path}: {no_logs_in(path)}")
             failed = True
@@ -97,8 +97,8 @@ def _show(group: "FileGroup", outcome: "Imported", destination: "Destination") -
         log_options.say(f"{run.name}: {counts}  {destination.transport.run_url(run.id)}")
     for note in outcome.notes:
         log_options.warn(f"{group.source}: {note}")
-    if outcome.error:
-        log_options.warn(f"Error: {outcome.error.source or group.source}: {outcome.error}")
+    for error in outcome.errors:
+        log_options.warn(f"Error: {error.source or group.source}: {error}")
 
 
 @contextmanager

@@ -8,13 +8,15 @@ from enum import Enum
 from fnmatch import fnmatch
 from pathlib import Path
 
-from stepwatch.logs.files import STDIN
+from stepwatch.logs.files import STDIN, is_pipe, modified
 
 _SUFFIXES = "jsonl|ndjson|json|csv|tsv|txt|log|out|err"
 _LOG_NAME = re.compile(rf"(.+\.(?:{_SUFFIXES}))(?:\.(\d{{1,4}})|[.-](\d{{4}}[\d_-]{{4,}}))?(?:\.gz)?", re.I)
 _SUFFIX = re.compile(rf"\.(?:{_SUFFIXES}|md)$", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"(?:tmp-)?checkpoint-\d+")
 _BARE_METRIC_ROW = re.compile(rb"\d+,\d+,[^,\s]+\r?\n")
+# One record with a step, overwritten again and again: it would pass for a log that keeps restarting.
+_SUMMARY = re.compile(r"(.*[_.-])?(summary|config|args|params|meta(data)?|status|latest|best)\.json", re.I)
 _SKIPPED_FOLDERS = frozenset({"node_modules", "__pycache__", "site-packages"})
 # Names that say nothing about the run, which is then called after its folder.
 _PLAIN_STEMS = re.compile(
@@ -88,7 +90,8 @@ def find_files(folder: Path, exclude: Sequence[str] = ()) -> Iterator[Path]:
         relative = path.relative_to(folder).as_posix()
         is_excluded = any(fnmatch(relative, glob) or fnmatch(path.name, glob) for glob in exclude)
         # A link such as latest.log would make a second run of its target.
-        is_alias = path.is_symlink() and Path(os.path.realpath(path)).is_relative_to(folder.resolve())
+        target = Path(os.path.realpath(path)) if os.path.islink(path) else None  # noqa: PTH114 (never raises)
+        is_alias = target is not None and (target.is_relative_to(folder.resolve()) or not modified(target))
         return not (is_excluded or is_alias or path.name.startswith("."))
 
     for parent, folders, names in os.walk(folder):
@@ -97,9 +100,10 @@ def find_files(folder: Path, exclude: Sequence[str] = ()) -> Iterator[Path]:
             name for name in folders if name not in _SKIPPED_FOLDERS and is_wanted(here / name)
         )
         logs = [name for name in sorted(names) if could_be_log(name) and is_wanted(here / name)]
+        logs = [name for name in logs if not _SUMMARY.fullmatch(name)]
         if _CHECKPOINT.fullmatch(here.name):
             logs = [name for name in logs if name.startswith("trainer_state")]
-        yield from (here / name for name in _without_twins(logs) if (here / name).is_file())
+        yield from (here / name for name in _without_twins(logs) if not is_pipe(here / name))
 
 
 def could_be_log(name: str) -> bool:
@@ -126,7 +130,7 @@ def _home_of(path: Path) -> tuple[Kind, Path]:
 
 def _starts_with_bare_metric_row(path: Path) -> bool:
     try:
-        if not path.is_file():
+        if is_pipe(path):
             return False
         with path.open("rb") as file:
             return bool(_BARE_METRIC_ROW.match(file.read(100)))

@@ -1,5 +1,6 @@
 """The bytes of a file that may be gzipped, and may grow or be rewritten while it is read."""
 
+import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -14,6 +15,14 @@ STDIN = Path("-")
 _CHUNK_SIZE = 1 << 18
 _MARK_SIZE = 4096
 _GZIP_MAGIC = b"\x1f\x8b"
+
+
+def is_pipe(path: Path) -> bool:
+    """Whether it can be read only once."""
+    try:
+        return path == STDIN or not stat.S_ISREG(path.stat().st_mode)
+    except OSError:
+        return False
 
 
 def modified(path: Path) -> float:
@@ -33,6 +42,7 @@ class FileBytes:
     def __init__(self, path: Path, on_read: Callable[[int], None]) -> None:
         self.path = path
         self._on_read = on_read
+        self._is_pipe = is_pipe(path)
         self.offset = 0
         # The first and last bytes read. Unlike the inode, they also tell a file rewritten in place.
         self._head = b""
@@ -53,7 +63,7 @@ class FileBytes:
 
     def read(self) -> Iterator[bytes]:
         """What is new, unpacked, in pieces of bounded size."""
-        for data in self._from_file() if self.path != STDIN and self.path.is_file() else self._from_stream():
+        for data in self._from_pipe() if self._is_pipe else self._from_file():
             if not self.offset and data.startswith(_GZIP_MAGIC):
                 self._gzip = zlib.decompressobj(wbits=31)
             self.offset += len(data)
@@ -73,7 +83,7 @@ class FileBytes:
             if len(data) < _CHUNK_SIZE:
                 return
 
-    def _from_stream(self) -> Iterator[bytes]:
+    def _from_pipe(self) -> Iterator[bytes]:
         with nullcontext(sys.stdin.buffer) if self.path == STDIN else self.path.open("rb") as file:
             while data := file.read(_CHUNK_SIZE):
                 yield data

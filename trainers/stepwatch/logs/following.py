@@ -37,11 +37,16 @@ class Follower:
         self._changed_at = 0.0
         self._rest_until = 0.0
         self._problems: list[str] = []
+        self._may_pass = False  # the problem is the filesystem's, such as a share's brief outage
         self._said: set[str] = set()
 
     @property
     def has_runs(self) -> bool:
         return bool(self._upload.runs)
+
+    @property
+    def is_new(self) -> bool:
+        return self._looks is None
 
     def visit(self, group: FileGroup) -> bool:
         """Send what is new. False if there is work left, and so the visit should be repeated soon."""
@@ -57,12 +62,15 @@ class Follower:
             # Only now: a file caught in mid-write is unreadable for a moment, which is no news.
             for problem in self._problems:
                 self._say_once(f"{group.source}: {problem}")
-            return True
-        if self._reader is None or not self._reader.extend(group):
+            if not self._may_pass:
+                return True
+        if self._reader and not self._reader.extend(group):
             self._reader = None
-            if time.monotonic() < self._rest_until:
-                return False
-        self._looks, self._problems = looks, []
+            if has_changed:
+                return False  # a moment for the writer to finish, if it is rewriting the file in place
+        if self._reader is None and has_changed and time.monotonic() < self._rest_until:
+            return False
+        self._looks, self._problems, self._may_pass = looks, [], False
         return self._read(group, is_live=not is_old)
 
     def _read(self, group: FileGroup, is_live: bool) -> bool:
@@ -80,6 +88,7 @@ class Follower:
                 return False
             except LogError as error:
                 self._problems = [] if isinstance(error, NotALog) and group.discovered else [str(error)]
+                self._may_pass = isinstance(error.__cause__, OSError)
             self._report(group, reader, is_live)
         except Refused as error:
             if error.lacks_access:

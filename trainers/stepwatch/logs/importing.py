@@ -18,7 +18,7 @@ class Imported:
 
     runs: list[RunUpload] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    error: LogError | None = None
+    errors: list[LogError] = field(default_factory=list)
 
 
 def import_group(
@@ -35,13 +35,14 @@ def import_group(
                 group, _one_run(entries) if destination.run_id else entries, reader.facts, is_live=False
             )
         except LogError as error:
-            outcome.error = error
+            outcome.errors.append(error)
         for run in upload.runs.values():
             run.report("finished")
     except Refused as error:
         if error.lacks_access:
             raise
-        outcome.error = LogError(f"the server refused it: {error}")
+        outcome.errors.append(LogError(f"the server refused it: {error}"))
+    outcome.errors += reader.failures
     outcome.runs = [run for run in upload.runs.values() if run.points_read]
     outcome.notes = reader.facts.notes() if outcome.runs else []
     return outcome
@@ -49,7 +50,8 @@ def import_group(
 
 def _one_run(entries: Iterator[Entry]) -> Iterator[Entry]:
     """Several runs under one id would be mixed for good, so a file that names its runs is checked first."""
-    first = next(entries)
+    if (first := next(entries, None)) is None:
+        return
     rest = list(entries) if first.run else entries
     for entry in rest if first.run else ():
         if entry.run != first.run:

@@ -54,10 +54,7 @@ class Parser:
     @property
     def can_go_on(self) -> bool:
         """Whether appended bytes can simply be fed. If not, a file that has changed must be read anew."""
-        if isinstance(self._reader, _TextReader):
-            # Before the first row, the format was a guess from too little.
-            return not self._reader.is_whole_document and (self._sink.has_rows or self._reader.saw_enough)
-        return self._reader is not None
+        return self._reader.can_go_on if isinstance(self._reader, _TextReader) else self._reader is not None
 
     def feed(self, data: bytes) -> None:
         if self._reader:
@@ -120,7 +117,7 @@ class _TextReader:
     """Splits text into clean lines, and holds back the first of them until they tell the format."""
 
     def __init__(self, sink: Sink, encoding: str) -> None:
-        self.saw_enough = False
+        self._saw_enough = False
         self._sink = sink
         errors = "stepwatch.windows" if encoding == "utf-8" else "replace"
         self._decoder = codecs.getincrementaldecoder(encoding)(errors)
@@ -131,8 +128,11 @@ class _TextReader:
         self._reader: LineReader | None = None
 
     @property
-    def is_whole_document(self) -> bool:
-        return isinstance(self._reader, JsonDocumentReader)
+    def can_go_on(self) -> bool:
+        """Not after a guess from a file's first few lines: more of them may tell otherwise."""
+        if self._reader is None or isinstance(self._reader, JsonDocumentReader):
+            return False
+        return (self._sink.has_rows or self._saw_enough) and not self._reader.records.chose_early
 
     def feed(self, data: bytes) -> None:
         if not (text := self._decoder.decode(data)):
@@ -153,7 +153,7 @@ class _TextReader:
     def pause(self) -> None:
         last = _cleaned("".join(self._unfinished))
         reader = self._chosen(last)
-        if self.is_whole_document:
+        if isinstance(reader, JsonDocumentReader):
             self.close()
             return
         # A JSON object shows by itself that it is whole, line end or not.
@@ -176,7 +176,7 @@ class _TextReader:
             self._first_lines += lines
             first = self._first_lines
             if sum(map(bool, first)) >= _SNIFFED_LINES or sum(map(len, first)) >= _SNIFFED_LENGTH:
-                self.saw_enough = True
+                self._saw_enough = True
                 self._chosen()
             return
         sink, read = self._sink, self._reader.read

@@ -76,6 +76,7 @@ class _Runs:
                 done += 1
         if self._error and not done:
             yield self._error
+        yield from self._reader.failures
 
     def _advance(self) -> bool:
         try:

@@ -53,6 +53,7 @@ class Records:
         self.twins: dict[str, str] = {}  # stand-ins for metrics named like an export's leading columns
         self._sink = sink
         self._sample: list[_Record] | None = []
+        self.chose_early = False  # the step key was chosen from fewer records than it should be
         self._key: str | None = None
         self._step: int | None = None
         self._run = ""  # a logger may name the run on its first record only
@@ -75,6 +76,7 @@ class Records:
         if not self._sample:
             return
         sample, self._sample = self._sample, None
+        self.chose_early = len(sample) < _SAMPLE_SIZE
         self._check_origin_keys([record.numbers for record in sample])
         self._choose_key([record.numbers for record in sample])
         line = self._sink.line
@@ -131,6 +133,8 @@ class Records:
             self._key = "step"
         elif not self.counts_rows:
             self._key = steps.choose_step_key(sample)
+        if options.discovered and len(sample) == 1 and not steps.is_sure_step_name(self._key or ""):
+            raise NotALog("it has one record, which may as well be settings")
         if self._key is not None:
             facts.in_order = facts.in_order and steps.rises(sample, self._key)
         elif not self.counts_rows:

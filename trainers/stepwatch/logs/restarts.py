@@ -8,6 +8,7 @@ from stepwatch.wire import Row
 
 # Parallel workers log a little out of order; a restart goes further back, or repeats a step exactly.
 _RECENT_STEPS = 32
+_MAX_RESTARTS = 200
 
 
 class RestartFinder:
@@ -21,6 +22,7 @@ class RestartFinder:
         self._epoch: float | None = None
         self._epoch_start = 0
         self._attempt: int | None = None
+        self._restarts = 0
 
     def mark(self, entry: Entry, file: int) -> Entry:
         """The entry, `resumed` if and only if it begins a new attempt."""
@@ -40,6 +42,7 @@ class RestartFinder:
                 went = f"from {self._recent[-1]} to {entry.row.step}"
                 self._facts.note("restart", f"the step goes back {went}, which was read as a restart")
                 self._forget()
+                self._count_restart()
                 row, resumed = entry.row, True
         if not self._recent or row.step > self._recent[-1]:
             self._recent.append(row.step)
@@ -71,6 +74,12 @@ class RestartFinder:
 
     def _files_to_ask(self, own: dict[str, int], name: str) -> list[dict[str, int]]:
         return [own] if name in own else list(self._last_steps.values())
+
+    def _count_restart(self) -> None:
+        self._restarts += 1
+        if self._restarts == _MAX_RESTARTS:
+            self._facts.in_order = False
+            self._facts.note("disorder", "the step goes back too often to mean restarts; check --step-key")
 
     def _forget(self) -> None:
         self._last_steps.clear()

@@ -14,6 +14,7 @@ from stepwatch.logs.restarts import RestartFinder
 from stepwatch.logs.sidecars import settings_beside
 from stepwatch.logs.sink import Entry, Facts, Options, Sink
 
+_MAX_RUNS = 1000
 _NO_METRICS = (
     "found no metrics: it is not JSON Lines, trainer_state.json, a table with rows of numbers, a TensorBoard "
     "file with scalars, or known console output. If it is one of them, say which with --format"
@@ -58,6 +59,7 @@ class RunReader:
     ) -> None:
         self.group = group
         self.facts = Facts(config=settings_beside(group))
+        self.failures: list[LogError] = []  # of files that were asked for by name, and cost only themselves
         self._options = replace(options, discovered=group.discovered and group.kind is Kind.TEXT)
         self._on_read = on_read
         self._streams: dict[tuple[Path, ...], _Stream] = {}
@@ -83,9 +85,11 @@ class RunReader:
         """What is new. Unless `final`, the files may grow, and whatever is half-written waits."""
         for entry, file in self._merged(final):
             if (key := (entry.run, entry.rank)) not in self._finders:
+                if len(self._finders) >= _MAX_RUNS and entry.origin is None:
+                    raise LogError(f"it names over {_MAX_RUNS} runs; split it", self.group.source)
                 self._finders[key] = RestartFinder(self.facts)
             yield self._finders[key].mark(entry, file)
-        if final and not self._finders:
+        if final and not self._finders and not self.failures:
             skips = f" ({self.facts.notes()[0]})" if self.facts.skipped else ""
             raise NotALog(_NO_METRICS + skips, self.group.source)
 
@@ -112,8 +116,12 @@ class RunReader:
         try:
             yield from stream.read(final)
         except LogError as error:
-            if stream.files[0].offset or not isinstance(error, NotALog):
+            if isinstance(error, NotALog) and not stream.files[0].offset:
+                return
+            if self.group.discovered or not final:
                 self.facts.note(error.source, f"left out the rest of {error.source}: {error}")
+            else:
+                self.failures.append(error)
 
     def _joined_histories(self, streams: list[_Stream], final: bool) -> Iterator[Entry]:
         """Each checkpoint repeats the history before it. Where a later one differs, the job was resumed."""

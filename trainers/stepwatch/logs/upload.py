@@ -1,5 +1,6 @@
 """Sends a log's rows to the server, so that sending them again adds nothing."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ from stepwatch.client.spool import default_root
 from stepwatch.client.text import clean_name, digest
 from stepwatch.client.transport import Transport, Unreachable
 from stepwatch.logs.discovery import FileGroup, Kind
-from stepwatch.logs.files import STDIN
+from stepwatch.logs.files import is_pipe
 from stepwatch.logs.ledger import Launch, Ledger, fingerprint
 from stepwatch.logs.sink import Entry, Facts
 from stepwatch.wire import Batch, Row, frames_of
@@ -59,10 +60,10 @@ class RunUpload:
         self._destination = destination
         self._group = group
         self._first_fingerprint = fingerprint(first.row)
-        is_pipe = group.home == STDIN or group.home.is_fifo()
-        place = self._first_fingerprint if is_pipe else str(group.home.resolve())
+        is_piped = is_pipe(group.home) and group.kind is Kind.TEXT
+        place = self._first_fingerprint if is_piped else os.path.realpath(group.home)
         identity = digest(repr((group.kind.value, place, first.run, destination.project)), 12)
-        slug = re.sub(r"[^A-Za-z0-9_]+", "-", first.run or ("" if is_pipe else group.name)).strip("-_")[:60]
+        slug = re.sub(r"[^A-Za-z0-9_]+", "-", first.run or ("" if is_piped else group.name)).strip("-_")[:60]
         self.id = destination.run_id or f"{slug or 'log'}-{identity}"
         ledger_name = digest(repr((destination.transport.url, self.id, identity)), 32)
         self.ledger = Ledger(default_root() / "_ledgers" / ledger_name)

@@ -1,5 +1,6 @@
 """Watches a folder: finds its runs and sends their rows as they are written."""
 
+import math
 import os
 import threading
 import time
@@ -22,6 +23,7 @@ POLL_SECONDS = 2.0
 # Notifications can be lost: the kernel's queue overflows, and a share may be mounted below the folder.
 _SWEEP_SECONDS = 10.0
 _GATHER_SECONDS = 0.05
+_TURN_SECONDS = 1.0
 _REST_PER_SECOND_SCANNING = 4
 
 
@@ -70,7 +72,7 @@ class Watcher:
         self._exclude = exclude
         self._groups: dict[tuple[Kind, str], FileGroup] = {}
         self._followers: dict[tuple[Kind, str], Follower] = {}
-        self._unfinished: set[tuple[Kind, str]] = set()
+        self._due: set[tuple[Kind, str]] = set()
         self._next_scan = 0.0
 
     def run(self, stop: threading.Event, poll_seconds: float | None = None) -> None:
@@ -86,7 +88,11 @@ class Watcher:
     def sweep(self) -> None:
         """Look for new runs, and read on in all of them."""
         self._scan()
-        self._visit(set(self._groups))
+        self._visit_due()
+        deadline = time.monotonic() + _SWEEP_SECONDS
+        while self._due and time.monotonic() < deadline:
+            time.sleep(_GATHER_SECONDS)
+            self._visit_due()
 
     def _loop(self, stop: threading.Event, changes: _Changes, sweep_seconds: float) -> None:
         next_sweep, is_sweep_due = 0.0, True
@@ -99,10 +105,10 @@ class Watcher:
             got_first_line = any(key[0] is Kind.TEXT and self._is_blank(key) for key in touched)
             is_sweep_due |= tree_changed or got_first_line or time.monotonic() >= next_sweep
             if is_sweep_due and time.monotonic() >= self._next_scan:
-                self.sweep()
+                self._scan()
                 next_sweep, is_sweep_due = time.monotonic() + sweep_seconds, False
-            else:
-                self._visit(touched | self._unfinished)
+            self._due |= touched
+            self._visit_due(_TURN_SECONDS)
             time.sleep(_GATHER_SECONDS)
 
     def _is_blank(self, key: tuple[Kind, str]) -> bool:
@@ -142,12 +148,19 @@ class Watcher:
         self._groups = {(group.kind, os.path.realpath(group.home)): group for group in groups}
         # A follower whose files are gone may come back; its ledger remembers all that matters.
         self._followers = {key: self._followers.get(key) or self._new_follower() for key in self._groups}
+        self._due = set(self._groups)
         self._next_scan = time.monotonic() + _REST_PER_SECOND_SCANNING * (time.monotonic() - started)
 
     def _is_root(self, group: FileGroup) -> bool:
         return self._root == group.home or self._root in group.paths
 
-    def _visit(self, keys: set[tuple[Kind, str]]) -> None:
-        """The most recently written first, so that a folder full of history does not hold up a live run."""
-        present = sorted(keys & self._groups.keys(), key=lambda key: -modified(self._groups[key].paths[-1]))
-        self._unfinished = {key for key in present if not self._followers[key].visit(self._groups[key])}
+    def _visit_due(self, seconds: float = math.inf) -> None:
+        """The most recently written first, and new ones for a while only, so history holds up no live run."""
+        deadline = time.monotonic() + seconds
+        self._due &= self._groups.keys()
+        for key in sorted(self._due, key=lambda key: -modified(self._groups[key].paths[-1])):
+            follower = self._followers[key]
+            if follower.is_new and time.monotonic() > deadline:
+                continue
+            if follower.visit(self._groups[key]):
+                self._due.remove(key)

@@ -77,12 +77,14 @@ class _PrintedDicts:
         step = step if own_step is None else own_step
         is_aside = any(name.startswith(("eval_", "test_", "train_runtime")) for name in metrics)
         has_loss = "loss" in metrics
-        # The Trainer adds the epoch to all that it logs; a printed config has none, or is mostly words.
-        is_logged = has_loss or "epoch" in metrics or "eval_loss" in metrics or step is not None
+        is_other_loss = not self._has_plain_loss and not is_aside and any("loss" in name for name in metrics)
+        # The Trainer adds the epoch to all that it logs. So may a printed config, but before training starts.
+        is_placed = "epoch" in metrics or step is not None
+        may_start = is_aside or is_other_loss or (step is not None and not self._sink.options.discovered)
+        is_logged = has_loss or "eval_loss" in metrics or (is_placed and (may_start or self._sink.has_rows))
         if not (is_logged and is_mostly_numbers):
             return False
         self._has_plain_loss |= has_loss
-        is_other_loss = not self._has_plain_loss and not is_aside and any("loss" in name for name in metrics)
         if step is not None and (has_loss or is_other_loss):
             self._step, self._has_own_steps = step, True
         elif (has_loss or is_other_loss) and not self._has_own_steps:
@@ -151,7 +153,7 @@ class _Verl:
 class _Megatron:
     """`iteration 5/ 200 | lm loss: 1.0E+01 | ...`, validation lines, and the table of arguments."""
 
-    _ITERATION = re.compile(r"\biteration[ =] *(\d{1,18})/ *(\d{1,18}) \|")
+    _ITERATION = re.compile(r"\biteration[ =] *(\d{1,18}) */ *(\d{1,18}) \|")
     _VALIDATION = re.compile(r"validation loss at (?:iteration (\d{1,18}))?([^|]*)\|")
     _ARGUMENT = re.compile(r"(?:^|: ) ? ?(\w+) \.{3,} (.*)")
     # Early versions have no colon, and some forks an equals sign.
@@ -162,6 +164,7 @@ class _Megatron:
         self._sink = sink
         self._step = 0
         self._in_arguments = False
+        self._ends_lines_with_bar = False
 
     def read(self, line: str) -> bool:
         if iteration := self._ITERATION.search(line):
@@ -188,9 +191,11 @@ class _Megatron:
         return True
 
     def _pairs(self, text: str) -> dict[str, float]:
-        # Every field ends with a bar, so what follows the last one is cut off or someone else's.
         *fields, rest = text.split("|")
-        if re.fullmatch(rf"[\w ()/-]+: *{NUMBER}\s*", rest[:200], re.IGNORECASE):
+        self._ends_lines_with_bar |= not rest.strip()
+        if not self._ends_lines_with_bar:
+            fields.append(rest)
+        elif self._FIELD.fullmatch(rest.strip()[:300]):
             self._sink.note("cut", f"left out {quoted(rest)}, which may be cut off")
         pairs = (self._FIELD.fullmatch(field.strip()[:300]) for field in fields)
         return {pair[1]: float(pair[2]) for pair in pairs if pair}

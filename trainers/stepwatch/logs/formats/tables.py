@@ -6,6 +6,7 @@ from collections import Counter
 from typing import Any
 
 from stepwatch.logs.formats.base import LineReader, is_comment
+from stepwatch.logs.formats.charts import ChartExport
 from stepwatch.logs.formats.table_layout import Layout, decimal_mark_of, is_header, local_number, split_row
 from stepwatch.logs.model import LogError, NotALog
 from stepwatch.logs.records import is_name_key
@@ -23,7 +24,7 @@ class TableReader(LineReader):
         self._layout = layout
         self._mark = layout.decimal_mark
         self._names: list[str] | None = None
-        self._chart: _ChartExport | None = None
+        self._chart: ChartExport | None = None
         self._start_time: float | None = None
         self._open_row: list[str] = []  # the lines of a row whose quoted cell has not ended yet
         if layout.header is not None:
@@ -110,7 +111,7 @@ class TableReader(LineReader):
                 self.records.twins[self._names[-1]] = name
             elif self._names[-1] != name:
                 self.sink.note("twins", f"{quoted(name)} heads several columns; the later ones are numbered")
-        self._chart = _ChartExport.of(self._names, self.sink)
+        self._chart = ChartExport.of(self._names, self.sink)
 
     def _read_row(self, cells: list[str]) -> None:
         if not any(map(str.strip, cells)):
@@ -187,45 +188,3 @@ class TableReader(LineReader):
         if self._start_time is not None and isinstance(fields.get("t"), float):
             fields["timestamp"] = self._start_time + fields["t"]
         self.records.add(fields)
-
-
-class _ChartExport:
-    """A chart saved from W&B: the x axis, then `run - metric` with its `__MIN` and `__MAX` for each line."""
-
-    def __init__(self, axis: str, lines: dict[str, tuple[str, str]], sink: Sink) -> None:
-        self._axis = axis
-        self._lines = lines
-        self._sink = sink
-        self._count = 0
-        self._is_counted = not is_step_name(axis) and "step" not in axis.lower()
-
-    @classmethod
-    def of(cls, names: list[str], sink: Sink) -> "_ChartExport | None":
-        axes = [name for name in names if name and " - " not in name]
-        lines = [name for name in names if " - " in name and not name.upper().endswith(("__MIN", "__MAX"))]
-        has_ranges = any(name.upper().endswith("__MIN") for name in names)
-        if not axes or not lines or not (has_ranges or axes == ["Step"]):
-            return None
-        axis = next((name for name in axes if is_step_name(name)), axes[0])
-        pairs = {name: (name.rpartition(" - ")[0], name.rpartition(" - ")[2]) for name in lines}
-        return cls(axis, {name: pair for name, pair in pairs.items() if pair[1] != "_step"}, sink)
-
-    def add(self, fields: dict[str, Any]) -> None:
-        x = fields.get(self._axis)
-        if isinstance(x, float) and step_of(x) is None and not self._count:
-            self._is_counted = True
-        if self._is_counted:
-            self._sink.facts.note("step", f"the x axis is {quoted(self._axis)}, so rows are numbered from 0")
-        step = self._count if self._is_counted else step_of(x)
-        self._count += 1
-        if step is None:
-            self._sink.skip(f"the step is {quoted(x)}")
-            return
-        runs: dict[str, dict[str, float]] = {}
-        for name, (run, metric) in self._lines.items():
-            if isinstance(value := fields.get(name), int | float):
-                runs.setdefault(run, {})[metric] = float(value)
-            elif isinstance(value, str) and value.strip():
-                self._sink.note(name, f"left out {quoted(value)} under {quoted(name)}: not a number")
-        for run, metrics in runs.items():
-            self._sink.add(step, metrics, run=run)
