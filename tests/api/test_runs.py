@@ -146,3 +146,12 @@ def test_plotly_is_served_compressed_and_revalidated(server):
     assert (first.headers["content-encoding"], "plotly.js" in first.text[:200]) == ("gzip", True)
     again = httpx.get(f"{server.url}/static/plotly.min.js", headers={"If-None-Match": first.headers["etag"]})
     assert again.status_code == 304
+
+
+def test_a_wide_sparse_csv_export_is_whole(server, run_id):
+    server.log(run_id, [(step, {f"m{step}": step}) for step in range(600)])
+    reply = server.api.get(f"/runs/{run_id}/export", params={"format": "csv"})
+    header, *rows = [line.split(",") for line in reply.iter_lines()]
+    assert [(row[0], row[header.index(f"m{row[0]}")]) for row in rows] == [
+        (f"{step}", f"{step}.0") for step in range(600)
+    ]

@@ -139,3 +139,14 @@ def test_each_sequence_number_is_taken_once_in_any_order(db):
         assert run.log([Row(seq, {"x": 0.0})], writer="w", seq=seq).duplicate == (seq in seen)
         seen.add(seq)
     assert run.read("x").points.steps.tolist() == sorted(seen)
+
+
+@pytest.mark.parametrize(
+    ("max_points", "steps"),
+    [(1, [99]), (2, [0, 99]), (3, [0, 70, 99]), (4, [0, 30, 70, 99]), (5, [0, 30, 50, 70, 99])],
+)
+def test_max_points_holds_however_small_and_keeps_what_matters_most(db, max_points, steps):
+    odd = {30: 1e6, 50: -5.0, 70: math.nan}
+    run = Recorder(db)
+    run.log([Row(step, {"x": odd.get(step, 1.0)}) for step in range(100)])
+    assert run.read("x", max_points).points.steps.tolist() == steps

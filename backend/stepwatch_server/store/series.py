@@ -10,7 +10,7 @@ from stepwatch_server.store.points import catalog, chunks, codec, journal
 from stepwatch_server.store.points.catalog import Entry, Segment, SeriesKey
 from stepwatch_server.store.points.chunks import Summary
 from stepwatch_server.store.points.columns import MAX_STEP, MIN_STEP, NO_POINTS, Points, StepRange, merge
-from stepwatch_server.store.points.downsample import MAX_WIDTH, thin, width_for
+from stepwatch_server.store.points.downsample import MAX_WIDTH, most_telling, thin, width_for
 from stepwatch_server.store.runs import Attempt, Run
 from stepwatch_server.store.transaction import Reader
 
@@ -105,7 +105,7 @@ def _fit(
     while len(points) > max_points and width < MAX_WIDTH:
         width *= 2
         points = thin(points, width)
-    return points, width
+    return most_telling(points, max_points), width
 
 
 def _assemble(reader: Reader, parts: list[Summary | Points], width: int) -> Points:

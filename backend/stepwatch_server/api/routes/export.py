@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -20,6 +21,7 @@ router = APIRouter(tags=["Series"])
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_CSV_CELLS_AT_ONCE = 200_000
 
 
 class ExportQuery(BaseModel):
@@ -73,14 +75,18 @@ def _csv(export: Export, times: bool) -> Iterator[str]:
     leading = ["step", *(["time"] if times else []), *export.labels]
     # The quote keeps a spreadsheet from running a name as a formula.
     names = [f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name for name in export.names]
-    yield _csv_text(iter([[*leading, *names]]))
-    for lines in _blocks(export, times):
-        yield _csv_text(
-            [*(line[name] for name in leading), *map(line["metrics"].get, export.names)] for line in lines
-        )
+    yield _csv_text([[*leading, *names]])
+    rows = (
+        [*(line[name] for name in leading), *map(line["metrics"].get, export.names)]
+        for lines in _blocks(export, times)
+        for line in lines
+    )
+    # Counted in cells, since a block of sparse rows has thousands of them for each of its points.
+    while lot := list(islice(rows, _CSV_CELLS_AT_ONCE // (len(leading) + len(names)))):
+        yield _csv_text(lot)
 
 
-def _csv_text(rows: Iterator[list[Any]]) -> str:
+def _csv_text(rows: list[list[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue()

@@ -46,3 +46,16 @@ def thin(points: Points, width: int) -> Points:
             keep[found[0]] = True
             keep[found[1:][buckets[found[1:]] != buckets[found[:-1]]]] = True
     return points[keep]
+
+
+def most_telling(points: Points, limit: int) -> Points:
+    """For a limit with no room for a bucket: the last point, the first, non-finite values, then outliers."""
+    if len(points) <= limit:
+        return points
+    finite = np.isfinite(points.values)
+    weight = np.full(len(points), np.inf)
+    if finite.any():
+        halves = points.values[finite] / 2  # whose differences cannot overflow
+        weight[finite] = np.abs(halves - halves[-1])
+    inner = 1 + np.argsort(-weight[1:-1], kind="stable")
+    return points[np.sort(np.concatenate(([len(points) - 1, 0], inner))[:limit])]
