@@ -105,3 +105,32 @@ def test_the_lowest_rank_describes_the_run_whatever_the_order(server, run_id):
     status_after(server, run_id, launch="job", rank=5, config={"phase": 2})
     run = server.get(f"/runs/{run_id}")
     assert (run["host"], run["config"]) == ("node0", {"seed": 0, "phase": 2})
+
+
+def test_an_old_spool_synced_late_does_not_bring_back_its_config(server, run_id):
+    def describe(launch_time, bound, **config):
+        own = {"name": f"bound {bound}", "config": {"v_min": -bound, "v_max": bound, **config}}
+        status_after(server, run_id, launch=f"at {launch_time}", launch_time=launch_time, **own)
+
+    describe(2000, bound=600)
+    server.log(run_id, [(step, {"q_min": -375, "q_max": 375}) for step in range(50)])
+    describe(1000, bound=2, seed=1)
+    server.log(run_id, [(step, {"q_min": -375, "q_max": 375}) for step in range(50, 100)])
+    run = server.get(f"/runs/{run_id}")
+    assert server.alerts(run_id) == []
+    assert (run["name"], run["config"]) == ("bound 600", {"v_min": -600, "v_max": 600, "seed": 1})
+
+
+def test_rules_follow_a_metric_whose_one_rank_changes_with_a_restart(server, run_id):
+    server.log(run_id, flat(1, range(200), "loss"), launch="on 8 GPUs", rank=7)
+    server.log(run_id, flat(1, range(150, 200), "loss"), launch="on 16 GPUs", rank=15)
+    rising = [(200 + step, {"loss": 1.2**step}) for step in range(100)]
+    server.log(run_id, rising, launch="on 16 GPUs", rank=15)
+    assert ("divergence", "critical") in [(a["rule"], a["severity"]) for a in server.alerts(run_id)]
+
+
+def test_ranks_that_are_stopped_because_the_lowest_was_killed_do_not_end_the_run(server, run_id):
+    server.log(run_id, flat(1, [1]), launch="job")
+    assert status_after(server, run_id, status="stopped", launch="job", rank=1) == "running"
+    assert status_after(server, run_id, status="finished", launch="job", rank=0) == "finished"
+    assert status_after(server, run_id, status="stopped", launch="job", rank=2) == "stopped"

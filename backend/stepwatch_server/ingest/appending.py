@@ -15,6 +15,8 @@ from stepwatch_server.store.points.columns import StepRange
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Transaction
 
+_NAMES_PER_QUERY = 1000  # both databases limit how many parameters one query may have
+
 
 class Appended(NamedTuple):
     entry: journal.Entry
@@ -82,8 +84,9 @@ def _catalogue(
             raise TooLarge(f"metrics: {names:,} names is over the limit of {MAX_METRICS_PER_RUN:,} per run")
         catalog.add(tx, run, new)
         tx.announce("metrics", run.id)
-    live.series = {entry.key: entry for entry in catalog.of_run(tx, run)}
+    touched = {key.name for key in starts}
+    reread = catalog.of_run(tx, run, touched if len(touched) <= _NAMES_PER_QUERY else None)
+    live.series.update((entry.key, entry) for entry in reread)
     live.invalidate_others(tx, run)
 
-    logged_before = {key.name for key in live.series if key.attempt_pk != attempt_pk}
-    return any(key.name in logged_before for key in starts)
+    return any(entry.key.attempt_pk != attempt_pk and entry.key.name in touched for entry in reread)

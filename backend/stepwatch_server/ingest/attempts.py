@@ -48,6 +48,7 @@ def speaks_for_run(run: Run, live: LiveRun, sender: Sender, reported: Status) ->
     # The ranks of one launch report in any order, and the worst ending stands.
     if run.status == "failed" or (run.status, reported) == ("stopped", "finished"):
         return False
-    if reported == "finished" and sender.rank > 0:
+    # A launcher stops the other ranks when one is killed. If that was the lowest, its silence must page.
+    if reported in ("finished", "stopped") and sender.rank > 0 and not run.has_ended:
         return not any(key.attempt_pk == newest.pk and key.rank < sender.rank for key in live.series)
     return True

@@ -81,6 +81,22 @@ def apply(tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, edit: Edit, 
         judging.judge_again(tx, run, live, rules, now)
 
 
+def filling_gaps(tx: Transaction, run: Run, edit: Edit) -> Edit:
+    """What is left of an earlier attempt's account, synced late, once the run's own takes precedence."""
+    known = runs.details(tx, run)
+    return Edit(
+        name=edit.name if run.name == run.id else None,
+        project=edit.project if run.project == runs.DEFAULT_PROJECT else None,
+        total_steps=edit.total_steps if run.total_steps is None else None,
+        tags=known.tags or edit.tags,
+        notes=known.notes or edit.notes,
+        config={**edit.config, **known.config},
+        environment={} if known.environment else edit.environment,
+        roles={**edit.roles, **known.roles},
+        rank=edit.rank,
+    )
+
+
 def _tagged(tags: list[str], labels: dict[str, str | None]) -> list[str]:
     kept = [tag for tag in tags if tag.partition("=")[0] not in labels]
     added = [f"{key}={value}" if value else key for key, value in labels.items() if value is not None]

@@ -39,7 +39,8 @@ class Janitor(Periodic):
         self._resting_until = {pk: until for pk, until in self._resting_until.items() if until > now}
         with self._db.read() as reader:
             due = runs.with_chores(reader, _SEAL_BATCHES, _SEAL_POINTS, idle_since=now - _SEAL_IDLE_SECONDS)
-        for run in sorted(due, key=lambda run: not run.replay_due):
+        # Alerts wait for a replay, so replays come first, and the quickest of them before the rest.
+        for run in sorted(due, key=lambda run: (not run.replay_due, run.point_count)):
             if run.pk in self._resting_until:
                 continue
             try:
@@ -77,6 +78,7 @@ class Janitor(Periodic):
             if not (seen := runs.find(reader, run_id)):
                 return
             rules = self._rulebook.current(reader)
+            covered = replay.coverage(reader, seen)
             engines = [replay.replay(reader, seen, rules)]
         self._resting_until[seen.pk] = time.time() + _REST_PER_REPLAY_SECOND * (time.time() - started)
 
@@ -84,6 +86,9 @@ class Janitor(Periodic):
             run = runs.try_lock(tx, run_id)
             # After a deadlock this runs again, and must not feed the same engine twice.
             if not engines or not run or not run.replay_due or not _only_grew(run, seen):
+                return
+            # A failure in points that have been superseded since would be raised as the new attempt's.
+            if run.generation != seen.generation and not covered <= replay.coverage(tx, run):
                 return
             engine = engines.pop()
             findings = engine.findings()

@@ -4,10 +4,12 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
+import numpy as np
+
 from stepwatch.wire import Frame, Row, frames_of, rows_of
 from stepwatch_server.store import scan
 from stepwatch_server.store.points.catalog import Entry, Segment, SeriesKey
-from stepwatch_server.store.points.columns import StepRange
+from stepwatch_server.store.points.columns import StepRange, to_millis
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader
 
@@ -32,10 +34,13 @@ def without_known(
     steps = [step for frame in frames for step in memoryview(frame.steps).cast("q")]
     span = StepRange(min(steps), max(steps))
     segments = [Segment(entry, span) for entry in entries]
+    earliest = _earliest_millis(frames)
 
     stored: dict[tuple[str, int, bytes], Counter[int]] = defaultdict(Counter)
     for entry, points in zip(entries, scan.read(reader, run, segments, span), strict=True):
-        columns = points.steps.tolist(), points.values.tolist(), points.millis.tolist()
+        # A metric that is logged with no step has its whole history at step 0.
+        recent = points[points.millis >= earliest]
+        columns = recent.steps.tolist(), recent.values.tolist(), recent.millis.tolist()
         for step, value, millis in zip(*columns, strict=True):
             stored[entry.key.name, step, _identity(value)][millis] += 1
     if not stored:
@@ -53,6 +58,13 @@ def without_known(
         row._replace(metrics={name: value for name, value in row.metrics.items() if is_new(name, value, row)})
         for row in rows_of(frames)
     )
+
+
+def _earliest_millis(frames: list[Frame]) -> int:
+    """No stored point from before this can equal one of the frames'. A row with no time may equal any."""
+    if not all(frame.times for frame in frames):
+        return 0
+    return int(to_millis(np.nan_to_num(np.frombuffer(b"".join(frame.times for frame in frames)))).min())
 
 
 def _identity(value: float) -> bytes:

@@ -38,6 +38,7 @@ class LiveRun:
     engine: Engine | None = None
     rules: RuleSet | None = None
     fed_batch: int = 0
+    replays_paid_off: float = 0.0  # when its allowance for replays on the writing thread is whole again
 
     def adopt(self, engine: Engine | None, rules: RuleSet, run: Run) -> None:
         """Keep an engine that has seen every batch of `run`."""

@@ -6,6 +6,8 @@ from stepwatch_server.detect.engine import Engine, RunContext
 from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.store import rule_states, runs, scan
 from stepwatch_server.store.points import catalog, journal
+from stepwatch_server.store.points.catalog import Segment
+from stepwatch_server.store.points.columns import StepRange
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader
 
@@ -20,16 +22,27 @@ def context_of(reader: Reader, run: Run) -> RunContext:
 def replay(reader: Reader, run: Run, rules: RuleSet) -> Engine:
     """An engine that has seen the whole run in step order, without its superseded points."""
     engine = Engine(rules, context_of(reader, run))
-    attempts = runs.attempts_of(reader, run)
     by_rank = defaultdict(list)
-    for entries in catalog.by_name(catalog.of_run(reader, run)).values():
-        for segment in catalog.current(entries, attempts):
-            by_rank[segment.series.key.rank].append(segment)
+    for history in _histories(reader, run):
+        # What only the last rank logs is one series still, when a restart changes the number of ranks.
+        is_one_series = catalog.on_rank(history, None) == history
+        for segment in history:
+            by_rank[(history[-1] if is_one_series else segment).series.key.rank].append(segment)
     for window in scan.windows(reader, run):
         for rank, segments in sorted(by_rank.items()):
             columns = scan.join_by_name(segments, scan.read(reader, run, segments, window))
             engine.feed(scan.to_frames(columns), rank)
     return engine
+
+
+def coverage(reader: Reader, run: Run) -> set[tuple[int, StepRange]]:
+    """The series that a replay reads, and over which steps. A member goes when its points are superseded."""
+    return {(series.pk, span) for history in _histories(reader, run) for series, span in history}
+
+
+def _histories(reader: Reader, run: Run) -> list[list[Segment]]:
+    attempts = runs.attempts_of(reader, run)
+    return [catalog.current(own, attempts) for own in catalog.by_name(catalog.of_run(reader, run)).values()]
 
 
 def resume(reader: Reader, run: Run, rules: RuleSet) -> Engine | None:

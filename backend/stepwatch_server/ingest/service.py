@@ -76,10 +76,11 @@ class Ingest:
         """A trainer's description of its run, and perhaps a new status. Creates the run if it is new."""
 
         def work(tx: Transaction, run: Run, live: LiveRun, now: float) -> None:
+            is_late = False
             if sender.launch is not None:
-                attempts.attempt_of(tx, run, live, sender, now)
+                is_late = attempts.attempt_of(tx, run, live, sender, now) != live.attempts[-1]
             rules = self._rulebook.current(tx)
-            editing.apply(tx, run, live, rules, edit, now)
+            editing.apply(tx, run, live, rules, editing.filling_gaps(tx, run, edit) if is_late else edit, now)
             if reported and reported != run.status and attempts.speaks_for_run(run, live, sender, reported):
                 status.report(tx, run, rules, reported, reason, now)
 

@@ -79,7 +79,7 @@ def _parse(body: bytes) -> Any:
     try:
         try:
             return msgspec.json.decode(body)
-        except ValueError:
+        except (msgspec.DecodeError, ValueError):
             # Slower, but it takes the bare NaN and Infinity that Python writes.
             return json.loads(body)
     except RecursionError:

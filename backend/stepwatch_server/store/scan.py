@@ -31,12 +31,8 @@ def read(reader: Reader, run: Run, segments: Sequence[Segment], window: StepRang
     """Each segment's raw points in the window."""
     wanted = {segment.series.pk for segment in segments}
     sealed = defaultdict(list)
-    for extent in chunks.extents(reader, run):
-        if (
-            extent.series_pk in wanted
-            and extent.first_step <= window.last
-            and extent.last_step >= window.first
-        ):
+    for extent in chunks.extents(reader, run, window):
+        if extent.series_pk in wanted:
             sealed[extent.series_pk].append(extent.pk)
     decoded = chunks.load(reader, [pk for pks in sealed.values() for pk in pks])
     names = {segment.series.key.name for segment in segments}

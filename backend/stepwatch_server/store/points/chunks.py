@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, delete, select
 
 from stepwatch_server.store.points import codec
 from stepwatch_server.store.points.catalog import Segment
-from stepwatch_server.store.points.columns import Points
+from stepwatch_server.store.points.columns import ALL_STEPS, Points, StepRange
 from stepwatch_server.store.points.downsample import thin, width_for
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.points import chunks
@@ -36,14 +36,15 @@ class Extent(NamedTuple):
     size: int
 
 
-_IN_SEGMENT = (
+_IN_SPAN = (
     chunks.c.run_pk == bindparam("run_pk"),
-    chunks.c.series_pk == bindparam("series_pk"),
     chunks.c.last_step >= bindparam("first"),
     chunks.c.first_step <= bindparam("last"),
 )
-_SUMMARIES = select(*(chunks.c[name] for name in Summary._fields)).where(*_IN_SEGMENT)
-_EXTENTS = select(*(chunks.c[name] for name in Extent._fields)).where(chunks.c.run_pk == bindparam("run_pk"))
+_SUMMARIES = select(*(chunks.c[name] for name in Summary._fields)).where(
+    *_IN_SPAN, chunks.c.series_pk == bindparam("series_pk")
+)
+_EXTENTS = select(*(chunks.c[name] for name in Extent._fields)).where(*_IN_SPAN)
 _AMONG = chunks.c.pk.in_(bindparam("pks", expanding=True))
 _PAYLOADS = select(chunks.c.pk, chunks.c.encoding, chunks.c.payload).where(_AMONG)
 
@@ -54,10 +55,12 @@ def summaries(reader: Reader, run: Run, segment: Segment) -> list[Summary]:
     return sorted(map(Summary._make, reader.execute(_SUMMARIES, bounds).all()))
 
 
-def extents(reader: Reader, run: Run, smaller_than: int | None = None) -> list[Extent]:
-    """Where each of the run's chunks lies, oldest first."""
+def extents(
+    reader: Reader, run: Run, span: StepRange = ALL_STEPS, smaller_than: int | None = None
+) -> list[Extent]:
+    """Where each of the run's chunks that touch `span` lies, oldest first."""
     query = _EXTENTS if smaller_than is None else _EXTENTS.where(chunks.c.size < smaller_than)
-    return sorted(map(Extent._make, reader.execute(query, {"run_pk": run.pk}).all()))
+    return sorted(map(Extent._make, reader.execute(query, {"run_pk": run.pk, **span._asdict()}).all()))
 
 
 def load(reader: Reader, pks: Collection[int]) -> dict[int, Points]:
