@@ -16,6 +16,7 @@ const DEFAULT_SMOOTHING = 0.6;
 /** Charts that scrolled out of view stay drawn, up to this many. */
 const DORMANT_LIMIT = 24;
 const PASS_INTERVAL_MS = 80;
+const LONGEST_REST_MS = 500;
 const RETRY_MS = 3000;
 /** Drawing pauses this often to let the browser paint and take input. */
 const FRAME_BUDGET_MS = 50;
@@ -91,7 +92,13 @@ export class Board extends EventTarget {
     this.view = { ...this.view, ...changes };
     const { range, x, smoothing, clipOutliers } = this.view;
     const smooth = smoothing === DEFAULT_SMOOTHING ? null : smoothing;
-    query.set({ from: range?.[0], to: range?.[1], x, smooth, clip: clipOutliers });
+    query.set({
+      from: range?.[0],
+      to: Number.isFinite(range?.[1]) && range?.[1],
+      x,
+      smooth,
+      clip: clipOutliers,
+    });
     this.redraw();
     this.dispatchEvent(new Event("view"));
   }
@@ -112,11 +119,15 @@ export class Board extends EventTarget {
   /** Drawing in the middle of a drag would move the axis under the reader's selection. */
   holdWhileDragging() {
     this.#dragging = true;
+    const drag = new AbortController();
     const resume = () => {
+      drag.abort();
       this.#dragging = false;
       this.#refresh();
     };
-    addEventListener("pointerup", () => setTimeout(resume), { once: true });
+    for (const end of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
+      addEventListener(end, () => setTimeout(resume), { signal: drag.signal });
+    }
   }
 
   /** @param {Chart} [only] */
@@ -129,7 +140,7 @@ export class Board extends EventTarget {
   /** @param {Change} change */
   #onChange(change) {
     for (const [run, revision] of this.#revisions) {
-      if (change.touches(run, "rewind")) revision.rewritten++;
+      if (change.touches(run, "rewind", "deleted")) revision.rewritten++;
       else if (change.touches(run, "points")) revision.grown++;
       else continue;
       this.#refresh();
@@ -179,7 +190,8 @@ export class Board extends EventTarget {
       Promise.allSettled(slots.map((slot) => this.#load(slot))),
     ]);
     let failed = false;
-    let deadline = performance.now() + FRAME_BUDGET_MS;
+    const started = performance.now();
+    let deadline = started + FRAME_BUDGET_MS;
     for (const [i, slot] of slots.entries()) {
       const figure = figures[i];
       if (figure.status === "fulfilled" && !figure.value) continue;
@@ -198,6 +210,8 @@ export class Board extends EventTarget {
       }
     }
     if (failed && !this.#signal.aborted) setTimeout(this.#refresh, RETRY_MS);
+    // However fast the points come, drawing them takes at most about two thirds of a core.
+    await pause(Math.min(LONGEST_REST_MS, (performance.now() - started) / 2));
   }
 
   /** @param {Slot} slot @returns {Promise<Figure | null>} null if what is drawn is still right */
@@ -239,7 +253,7 @@ export class Board extends EventTarget {
 function viewFromAddress() {
   const [from, to] = [query.number("from"), query.number("to")];
   return {
-    range: from !== null && to !== null ? wholeSteps(from, to) : null,
+    range: from === null && to === null ? null : wholeSteps(from ?? 0, to ?? Infinity),
     x: query.get("x"),
     smoothing: Math.max(0, Math.min(0.99, query.number("smooth") ?? DEFAULT_SMOOTHING)),
     clipOutliers: query.get("clip") === "true",

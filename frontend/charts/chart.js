@@ -11,7 +11,7 @@ import { plural } from "../lib/format.js";
 import { severityBadge } from "../ui/badges.js";
 import { iconButton, picker } from "../ui/controls.js";
 import { nearestIndex } from "./curves.js";
-import { MARGIN, toPlot, valuesOf } from "./plot.js";
+import { toPlot, valuesOf } from "./plot.js";
 import { legend, tooltip } from "./readout.js";
 import { chooseScale } from "./scale.js";
 import { makeXAxis } from "./x-axis.js";
@@ -40,7 +40,7 @@ export class Chart {
   #area = h("div", { class: "plot-area", tabindex: 0, role: "application" });
   element = h("section", { class: "card chart" }, this.#heading, this.#area, this.#legend);
 
-  /** What is on screen. @type {{plotly: Plotly, figure: Figure, axis: XAxis, width: number, height: number} | undefined} */
+  /** What is on screen. @type {{plotly: Plotly, figure: Figure, axis: XAxis, width: number, height: number, margin: {l: number, r: number}} | undefined} */
   #drawn;
   /** @type {ScaleName} */
   #automaticScale = "linear";
@@ -97,7 +97,7 @@ export class Chart {
     const { data, layout } = toPlot(shown, { axis, scaleName: this.#scale, view, width, height });
     plotly.react(this.#plot, data, layout, PLOTLY_CONFIG);
     if (!this.#drawn) this.#listenToPlotly();
-    this.#drawn = { plotly, figure, axis, width, height };
+    this.#drawn = { plotly, figure, axis, width, height, margin: layout.margin };
     this.say(this.#caveat(shown, values));
     this.showCursor();
   }
@@ -121,12 +121,12 @@ export class Chart {
 
   showCursor() {
     if (!this.#drawn) return;
-    const { figure, axis, width } = this.#drawn;
+    const { figure, axis, width, margin } = this.#drawn;
     const { cursor, cursorOwner } = this.#board;
     const share =
       cursor === null ? -1 : (axis.place(cursor) - axis.range[0]) / (axis.range[1] - axis.range[0]);
     const step = share >= 0 && share <= 1 ? cursor : null;
-    const left = MARGIN.l + share * (width - MARGIN.l - MARGIN.r);
+    const left = margin.l + share * (width - margin.l - margin.r);
     this.#cursor.hidden = step === null;
     this.#cursor.style.left = `${left}px`;
     this.#tooltip.classList.toggle("on-left", share > 0.5);
@@ -209,9 +209,9 @@ export class Chart {
   #onPointer(event) {
     if (event.type === "pointerdown" && event.pointerType === "mouse") this.#board.holdWhileDragging();
     if (!this.#drawn) return;
-    const { axis, width, figure } = this.#drawn;
-    const offset = event.clientX - this.#area.getBoundingClientRect().left - MARGIN.l;
-    const share = Math.max(0, Math.min(1, offset / (width - MARGIN.l - MARGIN.r)));
+    const { axis, width, margin, figure } = this.#drawn;
+    const offset = event.clientX - this.#area.getBoundingClientRect().left - margin.l;
+    const share = Math.max(0, Math.min(1, offset / (width - margin.l - margin.r)));
     const target = axis.stepAt(axis.range[0] + share * (axis.range[1] - axis.range[0]));
     const candidates = figure.lines.flatMap(({ steps }) => steps[nearestIndex(steps, target)] ?? []);
     const [step] = candidates.sort((a, b) => Math.abs(a - target) - Math.abs(b - target));

@@ -7,9 +7,13 @@ import { formatNumber } from "../lib/format.js";
 import { themeValue } from "./palette.js";
 import { escapeLabel } from "./plotly.js";
 
-/** @typedef {{shapes: object[], annotations: object[]}} Marks */
-
-export const MOMENT_GLYPHS = { annotation: "●", checkpoint: "◆", restart: "↻", request: "■" };
+/** Checkpoints get no line, since they are frequent and would bury the curve. */
+export const MOMENTS = {
+  annotation: { symbol: "circle", glyph: "●", dash: "dot" },
+  checkpoint: { symbol: "diamond", glyph: "◆", dash: null },
+  restart: { symbol: "triangle-right", glyph: "▶", dash: "4px,3px" },
+  request: { symbol: "square", glyph: "■", dash: "dot" },
+};
 export const NON_FINITE = [
   { value: Number.NaN, symbol: "x-thin", glyph: "×", height: 0.97 },
   { value: Infinity, symbol: "triangle-up", glyph: "▲", height: 0.97 },
@@ -17,6 +21,7 @@ export const NON_FINITE = [
 ];
 /** Marks of one kind that fall in the same one of this many columns would overlap, and are drawn once. */
 const COLUMNS = 60;
+const MARKERS = { type: "scatter", mode: "markers", cliponaxis: false };
 
 /** @param {Line[]} lines @param {XAxis} axis @param {[number, number]} yRange */
 export function nonFiniteMarks(lines, axis, [low, high]) {
@@ -31,13 +36,13 @@ export function nonFiniteMarks(lines, axis, [low, high]) {
       const marker = { symbol, color, size: 7, line: { color, width: 1.5 } };
       const y = x.map(() => low + (high - low) * height);
       const name = formatNumber(value);
-      return x.length ? [{ type: "scatter", mode: "markers", name, x, y, marker, cliponaxis: false }] : [];
+      return x.length ? [{ ...MARKERS, name, x, y, marker }] : [];
     }),
   );
 }
 
-/** @param {Span[]} spans @param {XAxis} axis @returns {Marks} */
-export function spanMarks(spans, axis) {
+/** @param {Span[]} spans @param {XAxis} axis */
+export function spanShapes(spans, axis) {
   const [first, last] = axis.steps;
   /** @param {number} step */
   const place = (step) => (step <= first ? axis.range[0] : step >= last ? axis.range[1] : axis.place(step));
@@ -56,7 +61,7 @@ export function spanMarks(spans, axis) {
     opacity: 0.8,
     line: { color: themeValue(`${severity}-mark`), width: 1, dash: elsewhere ? "dot" : "solid" },
   }));
-  return { shapes: [...shades, ...onsets], annotations: [] };
+  return [...shades, ...onsets];
 }
 
 /** Spans cut so that none overlap, the worse one winning, since stacked shades would bury the curve. @param {Span[]} spans */
@@ -72,40 +77,37 @@ function worstStretches(spans) {
   });
 }
 
-/** @param {Moment[]} moments @param {XAxis} axis @returns {Marks} */
-export function momentMarks(moments, axis) {
-  /** @type {Marks} */
-  const marks = { shapes: [], annotations: [] };
-  for (const [kind, glyph] of Object.entries(MOMENT_GLYPHS)) {
-    const all = moments.filter((moment) => moment.kind === kind);
-    for (const { step } of thinned(all, (moment) => axis.place(moment.step), axis)) {
-      const x = axis.place(step);
-      const font = { size: kind === "restart" ? 13 : 9 };
-      marks.annotations.push({
-        name: kind,
-        text: glyph,
-        x,
-        y: 0,
-        yref: "paper",
-        yshift: 3,
-        showarrow: false,
-        font,
-      });
-      // Checkpoints are frequent, and a line for each would bury the curve.
-      if (kind === "checkpoint") continue;
-      const line = { color: themeValue("muted"), width: 1, dash: kind === "restart" ? "4px,3px" : "dot" };
-      marks.shapes.push({ ...upright("line", x, x), name: kind, opacity: 0.6, line });
-    }
-  }
-  return marks;
+/** Small symbols along the foot of the plot. @param {Moment[]} moments @param {XAxis} axis @param {[number, number]} yRange */
+export function momentMarks(moments, axis, [low]) {
+  const color = themeValue("muted");
+  const kinds = Object.entries(MOMENTS).flatMap(([kind, { symbol, dash }]) => {
+    const places = moments.filter((moment) => moment.kind === kind).map(({ step }) => axis.place(step));
+    const x = thinned(places, (position) => position, axis);
+    return x.length ? [{ name: kind, x, symbol, dash }] : [];
+  });
+  return {
+    traces: kinds.map(({ name, x, symbol }) => ({
+      ...MARKERS,
+      name,
+      x,
+      y: x.map(() => low),
+      marker: { symbol, color, size: 5, opacity: 0.7 },
+    })),
+    shapes: kinds.flatMap(({ name, x, dash }) =>
+      dash
+        ? x.map((at) => ({ ...upright("line", at, at), name, opacity: 0.6, line: { color, width: 1, dash } }))
+        : [],
+    ),
+  };
 }
 
-/** A level beyond the axis is named at the edge, with an arrow. @param {Level[]} levels @param {Scale} scale @param {[number, number]} yRange @returns {Marks} */
+/** A level beyond the axis is named at the edge, with an arrow. @param {Level[]} levels @param {Scale} scale @param {[number, number]} yRange */
 export function levelMarks(levels, scale, [low, high]) {
-  /** @type {Marks} */
+  /** @type {{shapes: object[], annotations: object[]}} */
   const marks = { shapes: [], annotations: [] };
   /** @type {number[]} */
   const labelledAt = [];
+  const look = { showarrow: false, font: { size: 10 }, bgcolor: themeValue("label-backing"), borderpad: 0 };
   for (const { value, label } of levels) {
     const share = (scale.forward(value) - low) / (high - low);
     if (!Number.isFinite(share)) continue;
@@ -120,7 +122,7 @@ export function levelMarks(levels, scale, [low, high]) {
     const arrow = share > 1 ? "↑ " : share < 0 ? "↓ " : "";
     const text = escapeLabel(`${arrow}${label}: ${formatNumber(value, 3)}`);
     const anchor = { x: 0, y, xanchor: "left", yanchor: y > 0.85 ? "top" : "bottom" };
-    marks.annotations.push({ ...onPaper, ...anchor, text, showarrow: false, font: { size: 10 } });
+    marks.annotations.push({ ...onPaper, ...anchor, text, ...look });
   }
   return marks;
 }

@@ -4,14 +4,17 @@
 /** @import { Band, Figure, Line, View } from "./types.js" */
 /** @import { XAxis } from "./x-axis.js" */
 import { extent, smooth } from "./curves.js";
-import { levelMarks, momentMarks, nonFiniteMarks, spanMarks } from "./marks.js";
+import { levelMarks, momentMarks, nonFiniteMarks, spanShapes } from "./marks.js";
 import { themeValue } from "./palette.js";
 import { escapeLabel } from "./plotly.js";
 import { makeScale, quantile } from "./scale.js";
 import { labelled } from "./x-axis.js";
 
-/** Fixed, so that charts line up and Plotly need not measure its labels. */
-export const MARGIN = { l: 50, r: 14, t: 8, b: 22 };
+/** The same for every chart whose labels fit, so that charts line up. */
+const MARGIN = { l: 50, r: 16, t: 8, b: 22, pad: 3, autoexpand: false };
+const DIGIT_WIDTH = 6.6;
+/** Each of these spares Plotly a measurement, which would make the browser lay out the page in mid-draw. */
+const UNMEASURED_AXIS = { automargin: false, tickangle: 0, ticklabeloverflow: "allow" };
 /** Fewer points than this are drawn as they are. */
 const LEAST_TO_SMOOTH = 40;
 
@@ -24,20 +27,25 @@ export function toPlot(figure, { axis, scaleName, view, width, height }) {
   const scale = makeScale(scaleName, valuesOf(figure));
   const yRange = fitRange(figure, scale, view.clipOutliers);
   const xTicks = axis.ticks(Math.max(2, Math.floor(width / 100)));
-  const yTicks = labelled(scale.ticks(...yRange));
-  const marks = [spanMarks(spans, axis), momentMarks(moments, axis), levelMarks(levels, scale, yRange)];
-  const axisStyle = { type: "linear", zeroline: false, automargin: false, gridcolor: themeValue("grid") };
+  const yTicks = labelled(scale.ticks(...yRange).filter(Number.isFinite));
+  const events = momentMarks(moments, axis, yRange);
+  const limits = levelMarks(levels, scale, yRange);
+  const axisStyle = { ...UNMEASURED_AXIS, type: "linear", zeroline: false, gridcolor: themeValue("grid") };
 
   return {
     data: [
       ...bands.map((band) => bandTrace(band, axis, scale)),
       ...lines.flatMap((line) => lineTraces(line, axis, scale, view.smoothing)),
       ...nonFiniteMarks(lines, axis, yRange),
+      ...events.traces,
     ],
     layout: {
       width,
       height,
-      margin: { ...MARGIN, pad: 3, autoexpand: false },
+      margin: {
+        ...MARGIN,
+        l: Math.max(MARGIN.l, ...yTicks.map(([, label]) => 6 + DIGIT_WIDTH * label.length)),
+      },
       font: { family: themeValue("font"), size: 11, color: themeValue("muted") },
       paper_bgcolor: "rgba(0,0,0,0)",
       plot_bgcolor: "rgba(0,0,0,0)",
@@ -49,7 +57,6 @@ export function toPlot(figure, { axis, scaleName, view, width, height }) {
         ...axisStyle,
         range: [...axis.range],
         showgrid: false,
-        tickangle: 0,
         tickvals: xTicks.map(([position]) => position),
         ticktext: xTicks.map(([, label]) => label),
       },
@@ -60,8 +67,8 @@ export function toPlot(figure, { axis, scaleName, view, width, height }) {
         tickvals: yTicks.map(([value]) => scale.forward(value)),
         ticktext: yTicks.map(([, label]) => label),
       },
-      shapes: marks.flatMap((mark) => mark.shapes),
-      annotations: marks.flatMap((mark) => mark.annotations),
+      shapes: [...spanShapes(spans, axis), ...events.shapes, ...limits.shapes],
+      annotations: limits.annotations,
     },
   };
 }
@@ -109,7 +116,7 @@ function lineTraces(line, axis, scale, smoothing) {
   /** @type {object[]} */
   const traces = [];
   if (line.faint) traces.push(stroke(y, 1, 0.5));
-  else if (smoothing && y.length >= LEAST_TO_SMOOTH) {
+  else if (smoothing && !line.exact && y.length >= LEAST_TO_SMOOTH) {
     traces.push(stroke(y, 1, 0.35), stroke(smooth(y, smoothing), 1.6, 1));
   } else traces.push(stroke(y, 1.5, 1));
 

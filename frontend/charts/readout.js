@@ -6,7 +6,7 @@ import { h } from "../lib/dom.js";
 import { formatNumber } from "../lib/format.js";
 import { icon } from "../ui/icons.js";
 import { nearestIndex } from "./curves.js";
-import { MOMENT_GLYPHS, NON_FINITE } from "./marks.js";
+import { MOMENTS, NON_FINITE } from "./marks.js";
 import { swatch } from "./palette.js";
 
 const TOOLTIP_LINES = 12;
@@ -32,7 +32,7 @@ export function legend({ lines, bands = [] }, cursor, hidden, onToggle) {
   return [
     ...entries,
     ...shaded.map((band) => h("span", {}, swatch(band, "band"), band.label)),
-    ...faults.map(({ value, glyph }) => h("span", { class: "fault" }, `${glyph} ${formatNumber(value)}`)),
+    ...faults.map(({ value, glyph }) => h("span", { class: "key" }, `${glyph} ${formatNumber(value)}`)),
   ];
 }
 
@@ -62,7 +62,7 @@ export function tooltip({ lines, spans = [], moments = [] }, axis, step) {
     ...moments
       .filter((moment) => Math.abs(moment.step - step) <= near)
       .slice(0, 3)
-      .map(({ kind, label }) => h("div", { class: "muted" }, `${MOMENT_GLYPHS[kind]} ${label}`)),
+      .map(({ kind, label }) => h("div", { class: "muted" }, `${MOMENTS[kind].glyph} ${label}`)),
   ];
 }
 

@@ -7,6 +7,8 @@ export interface Line extends Pick<Series, "steps" | "values" | "x"> {
   label: string;
   color: string;
   dash?: "dot" | "dash";
+  /** A limit, which is never smoothed. */
+  exact?: boolean;
   /** Context, such as a superseded attempt: thin, unsmoothed and left out of the legend. */
   faint?: boolean;
 }
@@ -51,6 +53,7 @@ export interface Figure {
 
 /** The choices that all of a page's charts share. */
 export interface View {
+  /** In steps. One that ends at Infinity follows the run. */
   range: [number, number] | null;
   /** Empty for steps, else "time" or "metric:<name>". */
   x: string;

@@ -32,8 +32,7 @@ function rangeFields(board) {
   /** @param {{currentTarget: HTMLElement}} event */
   function onchange({ currentTarget }) {
     const [from, to] = [...currentTarget.querySelectorAll("input")].map((input) => input.valueAsNumber);
-    if (!Number.isNaN(to)) board.zoom([from || 0, to]);
-    else if (Number.isNaN(from)) board.zoom(null);
+    board.zoom(from || !Number.isNaN(to) ? [from || 0, Number.isNaN(to) ? Infinity : to] : null);
   }
   /** @param {string} label @param {string} placeholder @param {number | undefined} value */
   const end = (label, placeholder, value) =>
@@ -45,6 +44,6 @@ function rangeFields(board) {
     "Steps",
     end("From step", "first", from),
     "to",
-    end("To step", "last", to),
+    end("To step", "last", Number.isFinite(to) ? to : undefined),
   );
 }

@@ -22,15 +22,16 @@ const TIME_STRIDES = [1, 2, 5, 15, 30, 60, 120, 300, 900, 1800, 3600, 7200, 21_6
 /** @param {Figure} figure @param {View} view @returns {XAxis} */
 export function makeXAxis({ lines }, view) {
   const logged = extent(lines.map((line) => line.steps)) ?? [0, 1];
+  const [from, to] = view.range ?? logged;
+  const shown = widened([from, Number.isFinite(to) ? to : Math.max(from, logged[1])]);
   if (!view.x) {
-    const range = widened(view.range ?? logged);
     return {
-      range,
-      steps: range,
+      range: shown,
+      steps: shown,
       positions: (curve) => curve.steps,
       place: (step) => step,
       stepAt: (position) => position,
-      ticks: (count) => labelled(roundTicks(...range, count).filter(Number.isInteger)),
+      ticks: (count) => labelled(roundTicks(...shown, count).filter(Number.isInteger)),
       describe: (step) => `Step ${formatCount(step)}`,
     };
   }
@@ -49,7 +50,7 @@ export function makeXAxis({ lines }, view) {
       : `${view.x.replace("metric:", "")} ${formatNumber(position)}`;
   return {
     range,
-    steps: view.range ?? logged,
+    steps: shown,
     positions: (curve) => curve.x ?? [],
     place,
     stepAt: (position) => steps[nearestIndex(places, position)],

@@ -1,11 +1,14 @@
 // The list of runs. After the first load, only the runs that changed are fetched.
 
 /** @import { Run } from "./types.js" */
+import { chunks } from "../lib/collections.js";
 import { runs } from "./api.js";
 import { Resource } from "./resource.js";
 
 /** With more changed runs than this, one request for the whole list is cheaper than naming them. */
-const MOST_TO_NAME = 40;
+const MOST_TO_NAME = 200;
+/** Keeps the request line under the 8 kB that proxies allow. */
+const IDS_PER_REQUEST = 50;
 
 /**
  * @param {{archived?: boolean, onSettled: () => void, signal: AbortSignal}} options
@@ -29,7 +32,8 @@ export function runList({ archived = false, onSettled, signal }) {
       const ids = list.error ? null : changed;
       changed = new Set();
       if (!list.value || !ids || ids.size > MOST_TO_NAME) return runs.list({ archived });
-      const fresh = ids.size ? await runs.list({ archived, id: [...ids] }) : [];
+      const replies = chunks([...ids], IDS_PER_REQUEST).map((id) => runs.list({ archived, id }));
+      const fresh = (await Promise.all(replies)).flat();
       return [...list.value.filter((run) => !ids.has(run.id)), ...fresh];
     },
   });

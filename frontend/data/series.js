@@ -2,7 +2,7 @@
 
 /** @import { Params } from "../lib/address.js" */
 /** @import { SeriesReply } from "./types.js" */
-import { groupBy } from "../lib/collections.js";
+import { chunks, groupBy } from "../lib/collections.js";
 import { runs } from "./api.js";
 
 /**
@@ -80,7 +80,7 @@ export class SeriesFeed {
     const reply = await fetchTogether(run, metric, {
       max_points: maxPoints,
       from_step: from,
-      to_step: range?.[1],
+      to_step: Number.isFinite(range?.[1]) && range?.[1],
       bucket_width: bucketWidth,
       rank,
       attempt,
@@ -112,8 +112,7 @@ function sendWaiting() {
   const groups = groupBy(waiting, ({ run, params }) => JSON.stringify([run, params]));
   waiting = [];
   for (const group of groups.values()) {
-    while (group.length) {
-      const batch = group.splice(0, METRICS_PER_REQUEST);
+    for (const batch of chunks(group, METRICS_PER_REQUEST)) {
       const names = [...new Set(batch.map(({ metric }) => metric))];
       const replies = runs.series(batch[0].run, { ...batch[0].params, metric: names });
       for (const { metric, resolve } of batch) resolve(replies.then((all) => all[names.indexOf(metric)]));

@@ -18,6 +18,13 @@ export function groupBy(items, keyOf) {
   return groups;
 }
 
+/**
+ * @template Item
+ * @param {Item[]} items @param {number} size
+ */
+export const chunks = (items, size) =>
+  Array.from({ length: Math.ceil(items.length / size) }, (_, i) => items.slice(i * size, (i + 1) * size));
+
 /** Each name once, in natural order. @param {Iterable<string>} names */
 export const distinct = (names) => [...new Set(names)].sort(naturalOrder);
 

@@ -1,9 +1,12 @@
 // Choices remembered by this browser. Storage can be blocked or full, and the page works without it.
 
+/** What could not be stored, which lasts until the page is closed. @type {Map<string, string>} */
+const unsaved = new Map();
+
 /** @param {string} name */
 export function recall(name) {
   try {
-    return localStorage.getItem(`stepwatch.${name}`);
+    return unsaved.get(name) ?? localStorage.getItem(`stepwatch.${name}`);
   } catch {
     return null;
   }
@@ -14,6 +17,6 @@ export function remember(name, value) {
   try {
     localStorage.setItem(`stepwatch.${name}`, value);
   } catch {
-    // The choice then lasts until the page is closed.
+    unsaved.set(name, value);
   }
 }

@@ -17,7 +17,7 @@ import { plural } from "../../lib/format.js";
 import { recall, remember } from "../../lib/preferences.js";
 import { checkbox, inline, picker, searchBox } from "../../ui/controls.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
-import { momentsOf, runFigure } from "./figure.js";
+import { momentsOf, runFigure, suspectsOf } from "./figure.js";
 import { leadingIncident } from "./incident-card.js";
 
 const MOST_X_METRICS = 100;
@@ -63,6 +63,7 @@ export class ChartsTab {
       ),
       moments: momentsOf(history),
       rank: query.number("rank"),
+      suspects: query.get("rank") ? [] : suspectsOf(alerts, metrics.value),
       attempts: query.get("superseded") ? earlier.map(({ number }) => number) : [],
     };
 
@@ -80,8 +81,11 @@ export class ChartsTab {
     const matches = matcher(search);
     const pins = this.#pins;
     const firing = backdrop.incidents.flatMap((incident) => incident.alerts).filter(isFiring);
-    const leading = leadingIncident(backdrop.incidents, query.get("alert"))?.alerts[0];
-    const evidence = [leading?.metric, ...(leading?.thresholds.map(({ metric }) => metric) ?? [])];
+    const incident = leadingIncident(backdrop.incidents, query.get("alert"));
+    const leading = incident?.alerts[0];
+    const evidence = [leading, incident?.signals[0], ...(leading?.thresholds ?? [])].map(
+      (source) => source?.metric,
+    );
     /** @param {Plan} plan */
     const severityOf = (plan) =>
       /** @type {const} */ (["critical", "warning"]).find((severity) =>

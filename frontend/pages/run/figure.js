@@ -2,11 +2,13 @@
 
 /** @import { Band, Figure, Level, Line, Moment, Read, Span } from "../../charts/types.js" */
 /** @import { Series } from "../../data/series.js" */
-/** @import { Incident, Threshold, Timeline } from "../../data/types.js" */
+/** @import { Alert, Incident, Metric, Threshold, Timeline } from "../../data/types.js" */
 /** @import { Plan } from "../../charts/key-charts.js" */
 import { interpolate } from "../../charts/curves.js";
 import { metricsOf } from "../../charts/key-charts.js";
 import { lineStyle } from "../../charts/palette.js";
+
+const MOST_SUSPECTS = 3;
 
 /**
  * @typedef {object} Backdrop what all of a run's charts have in common
@@ -15,11 +17,16 @@ import { lineStyle } from "../../charts/palette.js";
  * @property {Threshold[]} thresholds
  * @property {Moment[]} moments
  * @property {number | null} rank null for each metric's lowest
+ * @property {{metric: string, rank: number}[]} suspects ranks that an alert blames, and that would not be shown
  * @property {number[]} attempts earlier attempts to show behind the current line
  */
 
 /** @param {Plan} plan @param {Backdrop} backdrop @param {Read} read @returns {Promise<Figure>} */
-export async function runFigure(plan, { run, incidents, thresholds, moments, rank, attempts }, read) {
+export async function runFigure(
+  plan,
+  { run, incidents, thresholds, moments, rank, suspects, attempts },
+  read,
+) {
   /** @param {string} metric @param {number} [attempt] */
   const series = (metric, attempt) => read({ run, metric, rank, attempt });
   /** @param {string} metric */
@@ -34,8 +41,17 @@ export async function runFigure(plan, { run, incidents, thresholds, moments, ran
       ),
     ),
     ...plan.lines.map((metric) => line(series(metric), { label: metric, ...styleOf(metric) })),
+    ...suspects
+      .filter(({ metric }) => plan.lines.includes(metric))
+      .slice(0, MOST_SUSPECTS)
+      .map((suspect, i) =>
+        line(read({ run, ...suspect }), {
+          label: `${suspect.metric}, rank ${suspect.rank}`,
+          ...lineStyle(plan.lines.length + i),
+        }),
+      ),
     ...(plan.limits ?? []).map((metric) =>
-      line(series(metric), { label: metric, color: "muted", dash: "dash" }),
+      line(series(metric), { label: metric, color: "muted", dash: "dash", exact: true }),
     ),
   ];
   const bands = (plan.bands ?? []).map(async (band) => {
@@ -49,16 +65,32 @@ export async function runFigure(plan, { run, incidents, thresholds, moments, ran
 
   const own = metricsOf(plan);
   const [loadedLines, loadedBands] = await Promise.all([Promise.all(lines), Promise.all(bands)]);
+  /** A threshold may only repeat a limit that the run logs. @param {number} value */
+  const isDrawn = (value) =>
+    loadedLines.some(
+      ({ exact, values }) => exact && Math.abs(values[values.length - 1] - value) <= Math.abs(value) / 100,
+    );
   return {
     lines: loadedLines,
     bands: loadedBands,
     spans: incidents.flatMap((incident) => spansOf(incident, own)),
     levels: levelsOf(
       plan,
-      thresholds.filter(({ metric }) => own.includes(metric)),
+      thresholds.filter(({ metric, value }) => own.includes(metric) && !isDrawn(Number(value))),
     ),
     moments,
   };
+}
+
+/** A chart shows each metric's lowest rank, which may look fine while another is NaN. @param {Alert[]} alerts @param {Metric[]} metrics */
+export function suspectsOf(alerts, metrics) {
+  const blaming = alerts.filter(({ rank }) => rank !== null);
+  return metrics.flatMap(({ name, ranks }) =>
+    ranks
+      .slice(1)
+      .filter((rank) => blaming.some((alert) => alert.metric === name && alert.rank === rank))
+      .map((rank) => ({ metric: name, rank })),
+  );
 }
 
 /** @param {Timeline} timeline @returns {Moment[]} */

@@ -104,7 +104,7 @@ function signals({ signals }) {
       {},
       h("span", { class: "number muted" }, formatCount(step)),
       icon(symbol),
-      h("span", {}, h("code", {}, metric), ` ${verb}`),
+      h("span", {}, h("code", {}, metric), " ", h("span", { class: "nowrap" }, verb)),
     );
   });
   return (
@@ -115,7 +115,7 @@ function signals({ signals }) {
 /** @param {Incident} incident @param {Alert} alert */
 function remedies({ checkpoint }, { advice }) {
   const rollback = checkpoint && [
-    `Return to the checkpoint at step ${formatCount(checkpoint.step)}: `,
+    `The last checkpoint before the onset is from step ${formatCount(checkpoint.step)}: `,
     h("code", {}, checkpoint.path),
     copyButton(checkpoint.path, "Copy the checkpoint's path"),
   ];

@@ -6,39 +6,43 @@ import { Resource } from "../../data/resource.js";
 
 /** @typedef {ReturnType<typeof loadRun>} RunModel */
 
-/** @param {string} id @param {() => void} onUpdate @param {AbortSignal} signal */
-export function loadRun(id, onUpdate, signal) {
+/** @param {string} id @param {() => void} onSettled @param {AbortSignal} signal */
+export function loadRun(id, onSettled, signal) {
   /**
    * @template Value
-   * @param {() => Promise<Value>} load @param {ChangeKind[]} kinds @param {number} [interval]
+   * @param {() => Promise<Value>} load
+   * @param {{on: ChangeKind[], onSettings?: boolean, interval?: number}} staleness
+   * @returns {Resource<Value>}
    */
-  const part = (load, kinds, interval) =>
-    new Resource({
+  function part(load, { on, onSettings = false, interval }) {
+    /** @type {Resource<Value>} */
+    const resource = new Resource({
       load,
       interval,
       signal,
-      onSettled: onUpdate,
-      staleWhen: (change) => change.touches(id, ...kinds),
+      onSettled,
+      staleWhen: (change) =>
+        change.touches(id, "deleted", ...on) ||
+        (onSettings && change.settings) ||
+        (!!resource.error && change.runs.has(id)), // A run that did not exist may have begun.
     });
+    return resource;
+  }
 
   return {
-    run: part(() => runs.get(id), ["points", "run", "alerts", "deleted"], 1000),
-    metrics: part(() => runs.metrics(id), ["metrics", "rewind"], 1000),
-    timeline: part(() => runs.timeline(id), ["timeline", "rewind"]),
-    incidents: new Resource({
-      load: () => incidents.list({ run: id, limit: 200 }),
-      staleWhen: (change) => change.settings || change.touches(id, "alerts", "timeline"),
-      onSettled: onUpdate,
-      signal,
+    run: part(() => runs.get(id), { on: ["points", "run", "alerts"], interval: 1000 }),
+    metrics: part(() => runs.metrics(id), { on: ["metrics", "rewind"], onSettings: true, interval: 1000 }),
+    timeline: part(() => runs.timeline(id), { on: ["timeline", "rewind"] }),
+    incidents: part(() => incidents.list({ run: id, limit: 200 }), {
+      on: ["alerts", "timeline"],
+      onSettings: true,
     }),
     // A rule's state and thresholds follow the data, but slowly.
-    watchers: new Resource({
-      load: () => runs.watchers(id),
-      staleWhen: (change) => change.settings || change.touches(id, "points", "metrics", "alerts", "run"),
+    watchers: part(() => runs.watchers(id), {
+      on: ["points", "metrics", "alerts", "run"],
+      onSettings: true,
       interval: 5000,
-      onSettled: onUpdate,
-      signal,
     }),
-    roleLabels: part(roles.labels, []),
+    roleLabels: part(roles.labels, { on: [] }),
   };
 }

@@ -1,0 +1,49 @@
+"""Makes the README's screenshot from `stepwatch serve --demo`: `python -m benchmarks.screenshot`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.browser import open_page
+from benchmarks.serving import fetch_json, free_port, serving, wait_until
+
+TARGET = Path(__file__).parents[1] / "docs" / "screenshot.png"
+RUN = "demo-grpo-k3-overflow"
+STEPS_AFTER_THE_ALERT = 25
+
+
+def main() -> None:
+    port = free_port()
+    command = [
+        sys.executable,
+        "-m",
+        "stepwatch_server",
+        "serve",
+        "--demo",
+        "--port",
+        str(port),
+        "--db",
+        "demo.db",
+    ]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open_page(height=978, scale=1.5) as page,
+        serving(command, port, Path(folder), STEPWATCH_DIR=folder) as served,
+    ):
+
+        def has_failed() -> bool:
+            run = fetch_json(f"{served.url}/api/v1/runs/{RUN}")
+            return (
+                run["health"] == "critical"
+                and run["step"] >= run["worst_alert"]["step"] + STEPS_AFTER_THE_ALERT
+            )
+
+        wait_until(has_failed, pause=0.2)
+        page.goto(f"{served.url}/runs/{RUN}")
+        page.locator(".js-plotly-plot").nth(5).wait_for()
+        page.screenshot(path=TARGET)
+    print(f"wrote {TARGET}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+import math
+
+from playwright.sync_api import expect
+
+from tests.browser.charts import Chart
+from tests.browser.runs import add_run, button, wobble
+from tests.support.server import new_id
+from tests.support.waiting import wait_for
+
+GAINS = {"control": [10.6, 4.5, 9.7], "lifted": [7.0, 3.0, 7.8], "noisy": [73.6, 84.6, 106.2]}
+
+
+def compare_url(server, run_ids):
+    return f"{server.url}/compare?" + "&".join(f"run={run_id}" for run_id in run_ids)
+
+
+def returns(gain):
+    """Starts at 500, and its last ten points average 500 + gain without any one of them being that."""
+    values = [500 + gain * step / 90 for step in range(90)] + [
+        500 + gain + (-1) ** step for step in range(10)
+    ]
+    return [(step, {"episode_return": value}) for step, value in enumerate(values)]
+
+
+def test_seeds_group_into_arms_whose_gains_are_judged_against_a_bar(page, server):
+    run_ids = [
+        add_run(server, returns(gain), config={"arm": arm, "seed": seed, "shared": 1})
+        for arm, gains in GAINS.items()
+        for seed, gain in enumerate(gains)
+    ]
+    page.goto(compare_url(server, run_ids))
+    chart = Chart(page, "episode_return")
+    chart.drawn()
+    colours = chart.card.locator(".plot").evaluate("plot => plot.data.map((trace) => trace.line.color)")
+    assert len(set(colours)) == 9
+
+    page.get_by_label("Group by").select_option("arm")
+    mean = wait_for(lambda: chart.trace("arm = noisy"))
+    assert math.isclose(mean["y"][45], 500 + sum(GAINS["noisy"]) / 3 / 2)
+    band = [trace for trace in chart.drawn()["traces"] if trace.get("fill")][2]
+    assert [round(y, 1) for x, y in zip(band["x"], band["y"], strict=True) if x == 45] == [553.1, 536.8]
+
+    page.get_by_role("button", name="Config").click()
+    expect(page.locator("tbody td:first-child")).to_have_text(["arm", "seed"])
+
+    button(page, "Gains").click()
+    page.get_by_label("Bar", exact=True).fill("100")
+    page.get_by_label("Seeds needed").fill("2")
+    page.reload()
+    expect(page.locator(".seeds .number")).to_have_text(
+        [f"+{gain:g}" for arm in GAINS.values() for gain in arm]
+    )
+    verdicts = page.locator("tbody td:nth-child(2)")
+    expect(verdicts).to_have_text([f"Not met+100 on {passed} of 3 seeds, needs 2" for passed in (0, 0, 1)])
+    page.get_by_label("Bar", exact=True).fill("80")
+    expect(verdicts.last).to_have_text("Met+80 on 2 of 3 seeds, needs 2")
+
+
+def test_chosen_runs_share_buckets_and_a_run_of_nans_leaves_the_axis_alone(page, server):
+    project = new_id()
+    lengths = {"short": 1000, "long": 30_000}
+    run_ids = {
+        name: add_run(
+            server, [(step, {"depth": 5 + wobble(step)}) for step in range(steps)], name=name, project=project
+        )
+        for name, steps in lengths.items()
+    }
+    add_run(server, [(step, {"depth": math.nan}) for step in range(100)], name="broken", project=project)
+    page.goto(f"{server.url}/compare")
+    button(page, "Choose runs").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Search runs").fill(project)
+    expect(dialog.get_by_role("checkbox")).to_have_count(3)
+    for box in dialog.get_by_role("checkbox").all():
+        box.check()
+    button(dialog, "Done").click()
+
+    chart = Chart(page, "depth")
+    low, high = chart.drawn()["yRange"]
+    assert 4.9 < low < high < 5.1
+    assert chart.steps("NaN")
+    early = [[step for step in chart.steps(name) if step < 768] for name in lengths]
+    assert early[0] == early[1]
+    assert len(early[0]) < 100
+
+    server.log(run_ids["long"], [(30_000, {"depth": 5})])
+    chart.wait_for_step("long", 30_000)
+    button(page, "Remove long").click()
+    chart.wait_for_range(0, 999)
