@@ -134,3 +134,9 @@ def test_ranks_that_are_stopped_because_the_lowest_was_killed_do_not_end_the_run
     assert status_after(server, run_id, status="stopped", launch="job", rank=1) == "running"
     assert status_after(server, run_id, status="finished", launch="job", rank=0) == "finished"
     assert status_after(server, run_id, status="stopped", launch="job", rank=2) == "stopped"
+
+
+def test_a_run_that_crashed_before_its_first_attempt_was_known_can_be_resumed(server, run_id):
+    assert status_after(server, run_id, status="failed") == "failed"
+    assert status_after(server, run_id, status="running", launch="again") == "running"
+    assert [alert["state"] for alert in server.alerts(run_id)] == ["resolved"]

@@ -33,7 +33,9 @@ def attempt_of(tx: Transaction, run: Run, live: LiveRun, sender: Sender, now: fl
     live.attempts = runs.attempts_of(tx, run)
     live.invalidate_others(tx, run)
     tx.announce("timeline", run.id)
-    if len(live.attempts) > 1 and live.attempts[-1].launch == launch:
+    # A run that crashed before it logged anything has ended, though it had no attempt.
+    follows_another = len(live.attempts) > 1 or (run.has_ended and sender.launch is not None)
+    if follows_another and live.attempts[-1].launch == launch:
         status.restart(tx, run, now)
     return next(attempt for attempt in live.attempts if attempt.launch == launch)
 
