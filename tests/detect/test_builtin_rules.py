@@ -99,6 +99,12 @@ def test_spikes_that_heal_warn_once():
     assert (found.severity, found.step, found.resolved_step) == ("warning", 100, 110)
 
 
+def test_a_note_that_resolved_does_not_mute_a_warning():
+    gradient = at_steps({100, *range(130, 170, 3)}, NAN, 1.0)
+    findings = judge(rows(170, {"grad_norm": gradient, "loss_scale": 1024}))
+    assert [found.severity for found in findings] == ["info", "warning"]
+
+
 def test_an_alert_gives_the_onset_the_baseline_and_what_moved_first():
     curves = {"loss": switch(150, LOSS, 9), "grad_norm": switch(140, 0.5, 4.0), "learning_rate": 1e-4}
     found = only(judge(rows(200, curves)), "divergence")
@@ -124,8 +130,8 @@ def test_twin_critics_share_one_alert():
 
 
 def test_a_sudden_failure_late_in_a_long_run_is_seen_at_once():
-    found = only(judge(rows(50_020, {"loss": switch(50_001, LOSS, 1e5)})), "divergence")
-    assert (found.onset_step, found.step) == (50_001, 50_006)
+    found = only(judge(rows(50_020, {"loss": switch(50_001, LOSS, 100_000)})), "divergence")
+    assert (found.onset_step, found.step) == (50_001, 50_003)
 
 
 @pytest.mark.parametrize("seed", range(10))

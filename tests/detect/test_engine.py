@@ -49,6 +49,13 @@ def test_the_rank_that_went_nonfinite_first_is_named(order):
     assert found.message.startswith("On rank 1")
 
 
+def test_a_gpu_error_on_any_rank_is_named():
+    engine = Engine(BUILTIN)
+    for rank in range(100):
+        engine.feed(frames_of(rows(9, {"gpu/0/errors": switch(5, 0, int(rank == 97))})), rank)
+    assert [(found.rule, found.rank, found.step) for found in engine.findings()] == [("gpu_errors", 97, 5)]
+
+
 def test_trends_follow_the_lowest_rank_that_logs_a_metric():
     engine = Engine(BUILTIN)
     engine.feed(frames_of(rows(5, {"loss": LOSS})), 3)

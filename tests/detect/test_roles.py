@@ -152,6 +152,7 @@ FRAMEWORKS = {
         "q_min": "MinQ1Vals",
         None: "DeltaLossPi, MinVVals, MaxVVals, AverageVVals",
     },
+    "Gym Monitor": {"reward": "r", None: "l, t"},
     "d3rlpy": {"q_mean": "value_scale"},
     "Transformers": {
         "loss": "train/loss",

@@ -89,7 +89,7 @@ class Detector(Condition, frozen=True, kw_only=True):
     """
 
     roles: ClassVar[tuple[str, ...]]
-    every_series: ClassVar[bool] = False  # also judges side tracks: other ranks, once they are non-finite
+    every_series: ClassVar[bool] = False  # also judges side tracks, and names the rank
     judges_nonfinite: ClassVar[bool] = False  # otherwise the latest sample is always finite
     one_per_run: ClassVar[bool] = False  # its series are views of one thing, and share one episode
 

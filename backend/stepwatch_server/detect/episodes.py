@@ -24,7 +24,8 @@ class WatchState(msgspec.Struct):
     waiting: bool = False
     episode: int | None = None  # the open one's place in the ledger
     quiet_since: int | None = None  # the sample from which the open episode's condition has been false
-    muted_until: int = 0  # the sample before which a repeat below critical stays quiet
+    muted_until: int = 0  # the sample before which a repeat stays quiet
+    muted_severity: Severity = "info"  # unless it is graver than this
     memory: dict[str, Progress] = {}
 
     @property

@@ -48,6 +48,7 @@ DIALECTS = {
         "verl": _all("critic score"),
         "openrlhf": _all("ppo clip ratio|group reward std|response clip ratio|vllm kl"),
         "slime": _all("rollout raw reward"),
+        "monitor": "l$",  # Gym's episode log has the columns r, l and t
         "episodic": _all("loss pi|episode (?:return|reward|length)|total env interacts"),
         "policy_gradient": _all(
             "completion|zero (?:std|advantage)|clip (?:fraction|ratio)|approx kl|ppo kl|pg loss|vf loss"
@@ -165,6 +166,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     (None, _all("critic reward", _STATISTIC), "verl"),
     (None, _all(_REWARD, _NOT_REWARD)),
     (None, _all(_REWARD, f"{_BEFORE}|{_AFTER}", _STATISTIC)),
+    ("reward", "r$", "monitor"),
     ("reward", _only("rollout raw reward")),
     (None, _only("rollout (?:reward|return)"), "slime"),
     ("eval_reward", r"eval (?!step)[a-z]+(?: \d+)?$", "slime"),

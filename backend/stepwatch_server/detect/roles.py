@@ -101,7 +101,7 @@ def is_summed_over_sequence(name: str) -> bool:
 
 def is_per_episode(name: str) -> bool:
     """Whether a reward is summed over an episode, rather than averaged over steps."""
-    return not {"episode", "return"}.isdisjoint(words_of(name).split())
+    return not {"episode", "return", "r"}.isdisjoint(words_of(name).split())
 
 
 def _role_of(name: str, dialects: frozenset[str]) -> str | None:

@@ -1,5 +1,6 @@
 """Decides which of a run's series get a track."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from math import isfinite
 from typing import NamedTuple
@@ -20,13 +21,14 @@ class Layout(NamedTuple):
 
     tracked: list[tuple[int, Track]]
     has_untracked: bool
+    error_counts: list[int]  # untracked columns that are alarming as soon as they are not 0
 
 
 class SeriesTable:
     """The tracks of a run.
 
     A metric that a rule reads is followed on the lowest rank that logs it. Any other series gets a side
-    track from its first non-finite value on.
+    track from its first non-finite value on, or for a count of GPU errors, from its first error.
     """
 
     def __init__(
@@ -54,17 +56,16 @@ class SeriesTable:
     def layout(self, names: tuple[str, ...], rank: int, values: Sequence[float]) -> Layout:
         """The layout for a row, opening the tracks that it calls for."""
         layout = self._layouts.get((rank, names))
-        if layout is None or (layout.has_untracked and not isfinite(sum(values))):
+        if layout is None or (
+            layout.has_untracked
+            and (not isfinite(sum(values)) or any(values[column] for column in layout.error_counts))
+        ):
             layout = self._admit(names, rank, values)
         return layout
 
     def _admit(self, names: tuple[str, ...], rank: int, values: Sequence[float]) -> Layout:
         self.ranks.add(rank)
-        suspects = [
-            (name, name in self.book.names)
-            for name, value in zip(names, values, strict=True)
-            if not isfinite(value) and self._find(name, rank) is None
-        ]
+        first_seen = {name for name in names if name not in self.book.names}
         if (rank, names) not in self._layouts:
             dialects = self.book.dialects
             self.book.learn(names)
@@ -73,16 +74,21 @@ class SeriesTable:
                 self._layouts.clear()
             for name in names:
                 self._follow(name, rank)
-        for name, was_finite in suspects:
-            self._open_side_track(name, rank, was_finite)
+        self._open_side_tracks(names, rank, values, first_seen)
         if len(self._layouts) >= _MAX_LAYOUTS:
             self._layouts.clear()
         if (rank, names) not in self._layouts:
-            tracked = [
-                (column, track) for column, name in enumerate(names) if (track := self._find(name, rank))
-            ]
-            self._layouts[rank, names] = Layout(tracked, len(tracked) < len(names))
+            self._layouts[rank, names] = self._lay_out(names, rank)
         return self._layouts[rank, names]
+
+    def _lay_out(self, names: tuple[str, ...], rank: int) -> Layout:
+        tracked, error_counts = [], []
+        for column, name in enumerate(names):
+            if track := self._find(name, rank):
+                tracked.append((column, track))
+            elif self.book.roles.get(name) == "gpu_errors":
+                error_counts.append(column)
+        return Layout(tracked, len(tracked) < len(names), error_counts)
 
     def _find(self, name: str, rank: int) -> Track | None:
         track = self.followed.get(name)
@@ -115,13 +121,17 @@ class SeriesTable:
             return False
         return sum(track.role == role for track in self.followed.values()) < MAX_TRACKS_PER_ROLE
 
-    def _open_side_track(self, name: str, rank: int, was_finite: bool) -> None:
-        role = self.book.roles.get(name)
-        if self._find(name, rank) is None and (
-            sum(track.role == role for track in self.side.values()) < MAX_SIDE_TRACKS_PER_ROLE
-        ):
-            self.side[name, rank] = Track(name, rank, role, was_finite=was_finite)
-            self._note_change()
+    def _open_side_tracks(
+        self, names: tuple[str, ...], rank: int, values: Sequence[float], first_seen: set[str]
+    ) -> None:
+        opened = Counter(track.role for track in self.side.values())
+        for name, value in zip(names, values, strict=True):
+            role = self.book.roles.get(name)
+            is_alarming = not isfinite(value) or (role == "gpu_errors" and value != 0)
+            if is_alarming and opened[role] < MAX_SIDE_TRACKS_PER_ROLE and self._find(name, rank) is None:
+                self.side[name, rank] = Track(name, rank, role, was_finite=name not in first_seen)
+                opened[role] += 1
+                self._note_change()
 
     def _note_change(self) -> None:
         self.changed = True

@@ -97,7 +97,8 @@ class DetectorWatch(Watch):
     def _consider(self, verdict: Verdict, rank: int | None) -> None:
         state, track = self.state, self.track
         severity = self.rule.severity_of(verdict.severity)
-        if state.episode is None and severity != "critical" and track.samples < state.muted_until:
+        is_muted = track.samples < state.muted_until and not outranks(severity, state.muted_severity)
+        if is_muted and state.episode is None:
             return
         # Twin critics, agents and ranks fail together, and one alert says it.
         for peer in self._peers:
@@ -123,6 +124,7 @@ class DetectorWatch(Watch):
         if self._note_quiet(track.samples, track.step, needed):
             # What healed warns once: the same warning returns only when the series has doubled in length.
             self.state.muted_until = 2 * track.samples if finding.severity != "critical" else 0
+            self.state.muted_severity = finding.severity
 
 
 class RowWatch(Watch):

@@ -127,6 +127,7 @@ def _settled_level(outline: Outline) -> float:
 
 class GpuErrors(Detector, frozen=True, kw_only=True, tag="gpu_errors"):
     roles: ClassVar = ("gpu_errors",)
+    every_series: ClassVar = True
 
     def calm_band(self, track: Track, run: RunView) -> Band:
         return (track.last, track.last) if track.count else ALWAYS_CALM

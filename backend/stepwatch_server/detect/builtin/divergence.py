@@ -27,7 +27,7 @@ from stepwatch_server.detect.condition import (
 )
 from stepwatch_server.detect.finding import Finding, Severity, Threshold
 from stepwatch_server.detect.roles import is_per_episode
-from stepwatch_server.detect.track import Outline, Track, jitter, mean, median, quantile
+from stepwatch_server.detect.track import RECENT, Outline, Track, jitter, mean, median, quantile
 
 _Q_ROLES = ("q_mean", "q_max", "q_min")
 _RL_ROLES = (*REWARD_ROLES, *_Q_ROLES, "reward_component", "reference_kl", "update_kl", "policy_loss")
@@ -54,6 +54,11 @@ _LOSS = Diagnosis(
     ),
 )
 _LOSS_UP = _LOSS._replace(title="Loss has risen and stayed up")
+_LOSS_SPIKE = _LOSS._replace(
+    title="Loss spiked",
+    message="{metric} spiked to {value}, against {baseline} at its best.",
+    advice=("If it heals, nothing need be done. If it repeats, look at the batches around step {onset}.",),
+)
 _Q = Diagnosis(
     "Q is running away",
     "{metric} has reached {value}, {ratio} times the {baseline} that it kept within earlier in the run.",
@@ -140,10 +145,19 @@ class Divergence(Detector, frozen=True, kw_only=True, tag="divergence"):
             return None
         best = _loss_past(track.outline).best
         needed = patience(track, self.samples, 0.005)
+        far = diverged + 30 * abs(diverged)
         levels: tuple[tuple[Severity, Diagnosis, float, int], ...] = (
-            ("critical", _LOSS, 100 * diverged, self.samples),
+            # A spike that heals is on its way down by its third sample.
+            (
+                "critical",
+                _LOSS,
+                far,
+                min(3, self.samples) if track.last >= max(track.values[-3:]) else self.samples,
+            ),
             ("critical", _LOSS, diverged, needed),
-            ("warning", _LOSS_UP, raised, min(2 * needed, 64)),
+            ("critical", _LOSS, (raised + diverged) / 2, min(4 * needed, RECENT)),
+            ("warning", _LOSS_UP, raised, min(2 * needed, RECENT)),
+            ("warning", _LOSS_SPIKE, far, 1),
         )
         for severity, diagnosis, limit, samples in levels:
             if track.streak(limit.__lt__) >= samples:
@@ -154,9 +168,9 @@ class Divergence(Detector, frozen=True, kw_only=True, tag="divergence"):
 
     def _loss_limits(self, track: Track) -> tuple[float, float]:
         """The levels above which a loss counts as raised, and as diverged."""
-        if len(track.outline) < 3:
-            return inf, inf
         start, best, noise = _loss_past(track.outline)
+        if best == inf:
+            return inf, inf
         progress = max(start - best, 0.0)
         # Half of the progress is lost, on a linear or a logarithmic scale. Without this, a loss that has
         # come close to zero would page at every wobble.
@@ -262,18 +276,16 @@ def _should_fall(track: Track, run: RunView) -> bool:
 @per_block
 def _loss_past(outline: Outline) -> _LossPast:
     # Exact zeros are placeholders or hidden NaNs, not achievements.
-    losses = [loss for loss in outline.medians if loss] or [0.0]
+    losses = [loss for loss in outline.medians if loss]
+    if len(losses) < 3:
+        return _LossPast(inf, inf, 0.0)
     width = max(3, len(losses) // 12)
     stretches = [losses[start : start + width] for start in range(0, max(1, len(losses) - width + 1), width)]
     levels = list(map(median, stretches))
     best = min(levels)
     start = max(losses[:2])
     # It blew up before it had a level. One low sample would not show that: a first window is often short.
-    if (
-        len(losses) > 2
-        and 0 < max(2 * start, 5 * losses[0]) < median(losses[2:5])
-        and mean(losses[:2]) < best
-    ):
+    if 0 < max(2 * start, 5 * losses[0]) < median(losses[2:5]) and mean(losses[:2]) < best:
         return _LossPast(start, mean(losses[:2]), _noise_at(mean(losses[:2]), losses[2:], 1.0))
     # The best stretch is likely a lucky one, so the whole run's noise counts too.
     # Blocks are medians, and a single sample is noisier than they are.

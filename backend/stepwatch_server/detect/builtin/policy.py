@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
+from operator import not_
 from typing import ClassVar
 
 from stepwatch_server.detect.builtin.trends import (
@@ -11,6 +12,7 @@ from stepwatch_server.detect.builtin.trends import (
     reward_is_at_its_best,
 )
 from stepwatch_server.detect.condition import (
+    ALWAYS_CALM,
     Band,
     Detector,
     Diagnosis,
@@ -23,6 +25,7 @@ from stepwatch_server.detect.condition import (
     per_block,
 )
 from stepwatch_server.detect.finding import Finding, Threshold
+from stepwatch_server.detect.roles import is_per_episode
 from stepwatch_server.detect.track import Outline, Track, mean, median, quantile
 
 _ENTROPY_ROLES = ("entropy", "negated_entropy")
@@ -147,7 +150,7 @@ _AT_FIRST = " ({metric}; {baseline:.1%} at the start of the run)."
 
 
 class ZeroAdvantage(HighFraction, frozen=True, kw_only=True, tag="zero_advantage"):
-    roles: ClassVar = ("zero_std_fraction",)
+    roles: ClassVar = ("zero_std_fraction", "reward_std")
     diagnosis: ClassVar = Diagnosis(
         "Groups give no learning signal",
         "In {value:.1%} of groups every completion gets the same reward, since step {onset}" + _AT_FIRST,
@@ -160,6 +163,30 @@ class ZeroAdvantage(HighFraction, frozen=True, kw_only=True, tag="zero_advantage
 
     def is_harmless(self, run: RunView) -> bool:
         return reward_is_at_its_best(run)
+
+    def calm_band(self, track: Track, run: RunView) -> Band:
+        if track.role != "reward_std":
+            return super().calm_band(track, run)
+        return (5e-324, inf) if _stands_in(track, run) else ALWAYS_CALM
+
+    def thresholds(self, track: Track, run: RunView) -> Sequence[Threshold]:
+        return () if track.role == "reward_std" else super().thresholds(track, run)
+
+    def has_recovered(self, track: Track, run: RunView, finding: Finding) -> bool:
+        return track.role == "reward_std" or super().has_recovered(track, run, finding)
+
+    def judge(self, track: Track, run: RunView) -> Judgement:
+        if track.role != "reward_std":
+            return super().judge(track, run)
+        if not _stands_in(track, run) or track.streak(not_) < self.samples or self.is_harmless(run):
+            return None
+        message = "{metric} has been exactly 0 since step {onset}: every completion gets the same reward."
+        return Verdict("warning", self.diagnosis._replace(message=message), track.since(not_), {})
+
+
+def _stands_in(reward_std: Track, run: RunView) -> bool:
+    """A deviation of 0 means no spread in any group, whether it is taken within groups or across them."""
+    return not is_per_episode(reward_std.metric) and not run.first("zero_std_fraction")
 
 
 class Truncation(HighFraction, frozen=True, kw_only=True, tag="truncation"):
