@@ -18,8 +18,6 @@ from stepwatch.client.transport import Refused, ServerError, Transport, Unreacha
 _CONTACT_SECONDS = 1.0  # replies carry stop requests, which must arrive within two seconds
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 5.0
-# A request holds the GIL for nearly a millisecond, so ten a second would cost a Python-bound trainer 1%.
-_SHORTEST_FLUSH_INTERVAL = 0.3
 _LONGEST_FLUSH_INTERVAL = 10.0
 
 # At the end of a run: how long to bear with a server that fails at once, and with one that says nothing.
@@ -37,7 +35,7 @@ class Sender:
         *,
         heartbeats: bool,
     ) -> None:
-        self.flush_interval = _SHORTEST_FLUSH_INTERVAL  # seconds between batches, as the server advises
+        self.flush_interval = 0.0  # seconds between batches, as the server advises
         self.last_contact = time.monotonic()
         self._spool = spool
         self._url = transport.url
@@ -147,8 +145,7 @@ class Sender:
             say(f"{self._url} is taking data again")
         if reply is not None:
             self._next_heartbeat = self.last_contact + _CONTACT_SECONDS
-            advised = reply.get("flush_interval") or 0.0
-            self.flush_interval = min(max(advised, _SHORTEST_FLUSH_INTERVAL), _LONGEST_FLUSH_INTERVAL)
+            self.flush_interval = min(reply.get("flush_interval") or 0.0, _LONGEST_FLUSH_INTERVAL)
             if requests := reply.get("requests"):
                 self._on_requests(requests)
 

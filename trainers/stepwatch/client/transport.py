@@ -1,10 +1,13 @@
 """HTTP to a Stepwatch server, with failures sorted into "try again" and "refused"."""
 
 import encodings.idna  # noqa: F401 (else the sender's thread would import it, perhaps during a fork)
+import http.client
 import json as jsonlib
 import os
 import re
+import string
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -12,10 +15,11 @@ import msgspec
 import urllib3
 
 from stepwatch import wire
+from stepwatch.client.connection import Connection, Reply
 
 DEFAULT_URL = "http://127.0.0.1:8750"
 
-_CONNECT_SECONDS = 5.0
+_NETWORK_ERRORS = (OSError, ValueError, http.client.HTTPException, urllib3.exceptions.HTTPError)
 _PASSING_STATUSES = frozenset({408, 425, 429})
 _MAX_RETRY_AFTER = 300.0
 
@@ -52,11 +56,9 @@ class Transport:
         url = (url or os.environ.get("STEPWATCH_URL") or DEFAULT_URL).strip().rstrip("/")
         # The URL is printed and spooled, so a password in it, which is never sent anyway, must go.
         self.url = re.sub(r"://[^/]*@", "://", url if "://" in url else f"http://{url}", count=1)
-        token = (token or os.environ.get("STEPWATCH_TOKEN") or "").strip()
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._timeout = urllib3.Timeout(connect=min(_CONNECT_SECONDS, timeout), read=timeout)
-        self._pool: urllib3.HTTPConnectionPool | None = None
-        self._api = ""
+        self._token = (token or os.environ.get("STEPWATCH_TOKEN") or "").strip()
+        self._timeout = timeout
+        self._idle: list[Connection] = []
 
     def run_url(self, run_id: str) -> str:
         """The address of a run's page."""
@@ -76,61 +78,73 @@ class Transport:
 
     def send(self, method: str, path: str, body: bytes | None, content_type: str) -> Any:
         """Like `request`, for a body that is encoded already."""
-        response = self._open(method, path, body, content_type, stream=False)
+        content = b"".join(self._open(method, path, body, content_type))
         try:
-            return msgspec.json.decode(response.data) if response.data else None
+            return msgspec.json.decode(content) if content else None
         except msgspec.DecodeError:
             # A proxy's sign-in page, for one: a 200 from it must not pass for an acknowledgement.
             raise Unreachable(f"{self.url} did not answer like a Stepwatch server") from None
 
     def download(self, path: str, params: Mapping[str, Any] | None = None) -> Iterator[bytes]:
         """The body of a GET, piece by piece. A refusal is raised at once, before the first piece."""
-        return self._pieces(self._open("GET", _with_query(path, params), None, "", stream=True))
+        return self._open("GET", _with_query(path, params), None, "")
 
-    def _pieces(self, response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+    def _open(self, method: str, path: str, body: bytes | None, content_type: str) -> Iterator[bytes]:
         try:
-            yield from response.stream(1 << 16)
-        except urllib3.exceptions.HTTPError as error:
-            raise Unreachable(f"the download from {self.url} broke off: {_cause_of(error)}") from error
-        finally:
-            response.close()
-
-    def _open(
-        self, method: str, path: str, body: bytes | None, content_type: str, *, stream: bool
-    ) -> urllib3.BaseHTTPResponse:
-        headers = self._headers if body is None else {**self._headers, "Content-Type": content_type}
-        try:
-            if self._pool is None:
-                self._api = f"{urlsplit(self.url).path}/api/v1/"
-                self._pool = urllib3.connection_from_url(self.url, timeout=self._timeout, retries=False)
-            response = self._pool.urlopen(
-                method,
-                self._api + path.lstrip("/"),
-                body,
-                headers,
-                redirect=False,
-                preload_content=not stream,
-            )
-            if response.status >= 300:
-                raise self._failure_of(response)
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise Unreachable(f"cannot reach {self.url}: {_cause_of(error)}") from error
+            head = _head_of(self.url, self._token, method, path, "" if body is None else content_type)
+            connection = self._borrow_connection()
         except ValueError:
-            # Not chained: http.client quotes the offending header, which would print the token.
             raise Unreachable(f"cannot use {self.url}: the URL or the token is malformed") from None
-        return response
+        length = b"" if method == "GET" else b"Content-Length: %d\r\n" % len(body or b"")
+        try:
+            reply = connection.exchange(b"".join([head, length, b"\r\n", body or b""]))
+        except _NETWORK_ERRORS as error:
+            connection.close()
+            raise Unreachable(f"cannot reach {self.url}: {_cause_of(error)}") from error
+        pieces = self._read(reply, connection)
+        if reply.status >= 300:
+            raise self._failure_of(reply, b"".join(pieces))
+        return pieces
 
-    def _failure_of(self, response: urllib3.BaseHTTPResponse) -> ServerError:
-        status, detail = response.status, _detail_of(response.data)
+    def _borrow_connection(self) -> Connection:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Connection(urlsplit(self.url), self._timeout)
+
+    def _read(self, reply: Reply, connection: Connection) -> Iterator[bytes]:
+        try:
+            yield from reply.pieces
+        except _NETWORK_ERRORS as error:
+            connection.close()
+            raise Unreachable(f"the reply from {self.url} broke off: {_cause_of(error)}") from error
+        self._idle.append(connection)
+
+    def _failure_of(self, reply: Reply, content: bytes) -> ServerError:
+        status, detail = reply.status, _detail_of(content)
         if status < 400:
-            return Unreachable(f"{self.url} redirects to {response.headers.get('Location')}; use that URL")
+            return Unreachable(f"{self.url} redirects to {reply.headers.get('location')}; use that URL")
         if status in (401, 403):
             return Refused(f"{detail or 'access denied'} (HTTP {status}; check STEPWATCH_TOKEN)", status)
         # Stepwatch explains every refusal. A bare 4xx is a proxy's or another program's, and may pass.
         if status >= 500 or status in _PASSING_STATUSES or (detail is None and status != 413):
             message = f"{self.url} answered HTTP {status}" + (f": {detail}" if detail else "")
-            return Unreachable(message, _retry_after(response))
+            return Unreachable(message, _retry_after(reply))
         return Refused(detail or "the request is too large for a proxy on the way (HTTP 413)", status)
+
+
+@lru_cache(maxsize=64)  # a sender makes the same few requests all night
+def _head_of(server: str, token: str, method: str, path: str, content_type: str) -> bytes:
+    url = urlsplit(server)
+    target = quote(f"{url.path}/api/v1/{path.lstrip('/')}", safe=string.punctuation)
+    lines = [f"{method} {target} HTTP/1.1", f"Host: {url.netloc}", "User-Agent: stepwatch"]
+    if token:
+        lines.append(f"Authorization: Bearer {token}")
+    if content_type:
+        lines.append(f"Content-Type: {content_type}")
+    if not all(map(str.isprintable, lines)):
+        raise ValueError("a line break or another control character")
+    return "".join(f"{line}\r\n" for line in lines).encode("latin-1")
 
 
 def _with_query(path: str, params: Mapping[str, Any] | None) -> str:
@@ -150,9 +164,9 @@ def _detail_of(body: bytes) -> str | None:
         return None
 
 
-def _retry_after(response: urllib3.BaseHTTPResponse) -> float | None:
+def _retry_after(reply: Reply) -> float | None:
     try:
-        return max(0.0, min(_MAX_RETRY_AFTER, float(response.headers["Retry-After"])))
+        return max(0.0, min(_MAX_RETRY_AFTER, float(reply.headers["retry-after"])))
     except (KeyError, ValueError):
         return None
 

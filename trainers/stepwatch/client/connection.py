@@ -1,0 +1,80 @@
+"""A kept-alive HTTP connection that costs the trainer as little of the GIL as it can.
+
+A whole request through urllib3 takes six times the CPU of the exchange itself, mostly on headers: at ten
+batches a second, 1% of a Python-bound trainer. So urllib3 only connects, the request is written here, and
+the plain 200 that nearly every request gets is recognised by one pattern. http.client parses all others.
+"""
+
+import contextlib
+import http.client
+import re
+from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult
+
+from urllib3.connection import HTTPConnection, HTTPSConnection
+
+_CONNECT_SECONDS = 5.0
+_PIECE_BYTES = 1 << 16
+
+_HARMLESS_HEADERS = rb"(?:(?!content-length:|transfer-encoding:|connection: *close)[^\r\n]+\r\n)*"
+_PLAIN_SUCCESS = re.compile(
+    rb"HTTP/1\.1 200[^\r\n]*\r\n%bcontent-length: *(\d{1,6})\r\n%b\r\n"
+    % (_HARMLESS_HEADERS, _HARMLESS_HEADERS),
+    re.IGNORECASE,
+)
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]  # by lower-case name; left empty for a plain success
+    pieces: Iterator[bytes]  # read them to the end before the connection's next request
+
+
+class Connection:
+    """For one thread at a time. Raises OSError, or an HTTP error of http.client or urllib3."""
+
+    def __init__(self, url: SplitResult, timeout: float) -> None:
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("not an HTTP address")
+        kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
+        self._link: Any = kind(
+            url.hostname, url.port or kind.default_port, timeout=min(_CONNECT_SECONDS, timeout)
+        )
+        self._timeout = timeout
+
+    def exchange(self, request: bytes) -> Reply:
+        if not self._link.is_connected:  # also when the server has closed an idle connection
+            self._link.close()
+            self._link.connect()
+            self._link.sock.settimeout(self._timeout)
+        # A proxy may refuse a large body and hang up before it has all of it. Its answer says why.
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+            self._link.sock.sendall(request)
+        incoming = self._link.sock.makefile("rb")
+        if plain := _PLAIN_SUCCESS.match(incoming.peek()):
+            size = plain.end() + int(plain[1])
+            if len(whole := incoming.read(size)) < size:
+                raise http.client.IncompleteRead(whole)
+            return Reply(200, {}, iter([whole[plain.end() :]]))
+        source: Any = SimpleNamespace(makefile=lambda mode: incoming)
+        response = http.client.HTTPResponse(source)
+        response.begin()
+        headers = {name.lower(): value for name, value in response.getheaders()}
+        return Reply(response.status, headers, self._pieces_of(response))
+
+    def _pieces_of(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
+        while piece := response.read(_PIECE_BYTES):
+            yield piece
+        if response.length:
+            raise http.client.IncompleteRead(b"", response.length)
+        if response.will_close:
+            self.close()
+
+    def close(self) -> None:
+        self._link.close()
+
+    def __del__(self) -> None:
+        with contextlib.suppress(AttributeError):
+            self.close()
