@@ -16,7 +16,7 @@ def paced(*gaps):
     return pace
 
 
-def judged(pace, stalled=0, silent=0, heartbeats=True, up_for=1e9, rules=BUILTIN):
+def judged(pace, stalled=0, silent=0, heartbeats=True, up_for=1e9, rules=BUILTIN, started=None):
     now = pace.time + max(stalled, silent)
     return judge_liveness(
         rules,
@@ -27,6 +27,7 @@ def judged(pace, stalled=0, silent=0, heartbeats=True, up_for=1e9, rules=BUILTIN
         sends_heartbeats=heartbeats,
         server_up_since=now - up_for,
         lost_after=60,
+        started=started,
     )
 
 
@@ -61,6 +62,12 @@ BRISK = [1] * 100
 )
 def test_liveness(gaps, situation, expected):
     assert {found.rule: found.severity for found in judged(paced(*gaps), **situation)} == expected
+
+
+def test_a_hang_before_the_first_step_warns():
+    assert judged(Pace(), stalled=2000, started=0.0) == []
+    (found,) = judged(Pace(), stalled=3000, started=0.0)
+    assert (found.rule, found.severity) == ("no_progress", "warning")
 
 
 def test_a_slowdown_keeps_its_identity_while_it_lasts():

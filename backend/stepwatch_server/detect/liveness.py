@@ -43,6 +43,9 @@ _NO_PROGRESS = Diagnosis(
     ),
     ("Take a stack dump of each rank (py-spy dump), and look for one that is not where the others are.",),
 )
+_NO_START = _NO_PROGRESS._replace(
+    message="The trainer has been alive for {silence} without advancing a step."
+)
 _SLOWDOWN = Diagnosis(
     "Training has slowed",
     "Since step {onset} the run has made {rate} steps a second, against its usual {baseline}.",
@@ -114,10 +117,12 @@ def judge_liveness(
     sends_heartbeats: bool,
     server_up_since: float,
     lost_after: float,
+    started: float | None = None,
 ) -> list[Finding]:
     """What holds now for a run that has not ended. An earlier finding that is not among these has resolved.
 
-    Time before `server_up_since` counts for nothing, since nobody was listening.
+    Time before `server_up_since` counts for nothing, since nobody was listening. `started` is when the
+    attempt began: with it, a trainer that hangs before its first step is noticed too.
     """
     active = {name: rule for name in CLOCK_RULES if (rule := rules.rule_for(name, context)) and rule.enabled}
     conditions = {name: rule.when for name, rule in active.items()}
@@ -135,7 +140,8 @@ def judge_liveness(
         elif isinstance(condition, Quiet) and not sends_heartbeats and silence >= _patience(condition, pace):
             verdict = _paused("warning", _QUIET, pace, silence)
         elif isinstance(condition, NoProgress) and sends_heartbeats and not is_lost:
-            verdict = _judge_progress(condition, pace, now - max(pace.time, server_up_since))
+            moved = pace.time if pace.step is not None else now if started is None else started
+            verdict = _judge_progress(condition, pace, now - max(moved, server_up_since))
         elif isinstance(condition, Slowdown):
             verdict, fired_step = _judge_speed(condition, pace)
         if verdict:
@@ -165,11 +171,12 @@ def _patience(pause: Pause, pace: Pace) -> float:
 
 def _judge_progress(condition: NoProgress, pace: Pace, stalled: float) -> Verdict | None:
     patience = _patience(condition, pace)
-    if pace.step is None or stalled < (patience if pace.gaps else condition.critical_seconds):
+    if stalled < (patience if pace.gaps else condition.critical_seconds):
         return None
+    diagnosis = _NO_PROGRESS if pace.gaps else _NO_START
     knows_pace = len(pace.gaps) >= 3
     critical = knows_pace and stalled >= max(condition.critical_seconds, 2 * patience)
-    return _paused("critical" if critical else "warning", _NO_PROGRESS, pace, stalled)
+    return _paused("critical" if critical else "warning", diagnosis, pace, stalled)
 
 
 def _judge_speed(condition: Slowdown, pace: Pace) -> tuple[Verdict | None, int]:

@@ -15,6 +15,7 @@ from stepwatch_server.detect.condition import (
     Verdict,
 )
 from stepwatch_server.detect.finding import Finding, Severity
+from stepwatch_server.detect.roles import is_per_episode
 from stepwatch_server.detect.track import Track, median
 
 # A loss scaler starts near 2**16 and halves at each overflow, so this many skips in a row exhaust it.
@@ -153,15 +154,17 @@ def _weigh_side_metric(track: Track, run: RunView) -> tuple[Severity, Diagnosis]
     streak = track.nonfinite_streak
     if any(vital.nonfinite_streak and vital.count for vital in run.tracks(*_VITAL_ROLES)):
         return None  # a symptom, which that alert lists
-    if track.role in _MODEL_ROLES:
-        return ("warning", _SIDE_METRIC) if streak >= 3 else None
-    if not _has_been_finite(track):
-        return None
-    if track.role in REWARD_ROLES:
-        return ("warning", _SIDE_METRIC) if streak >= _WINDOW else None
+    is_reward = track.role in REWARD_ROLES
+    if is_reward and is_per_episode(track.metric):
+        return ("warning", _SIDE_METRIC) if _has_been_finite(track) and streak >= _WINDOW else None
     # With no loss or gradient to go by, an unknown metric may be the one that matters.
-    knows_better = run.tracks(*_VITAL_ROLES, "grad_norm")
-    return ("info" if knows_better else "warning", _SIDE_METRIC) if streak >= 3 else None
+    matters = is_reward or track.role in _MODEL_ROLES or not run.tracks(*_VITAL_ROLES, "grad_norm")
+    if not _has_been_finite(track) and track.role not in _MODEL_ROLES:
+        all_else_is_fine = not is_reward and run.first(*run.by_role) is not None
+        return ("warning", _SIDE_METRIC) if streak >= 2 * _WINDOW and not all_else_is_fine else None
+    if streak >= (_WINDOW if is_reward else 3) or _is_frequent(track):
+        return "warning" if matters else "info", _SIDE_METRIC
+    return ("info", _PASSING) if matters else None
 
 
 def _judge_zero(track: Track, run: RunView) -> Judgement:
