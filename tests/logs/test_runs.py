@@ -35,8 +35,9 @@ def test_endless_restarts_are_taken_for_disorder(read):
     assert "too often" in run.notes
 
 
-def test_a_step_that_starts_anew_each_epoch_is_counted_on(read):
-    run = read("epoch,step,loss\n" + "".join(f"{e},{s},1\n" for e in range(3) for s in range(10)))
+@pytest.mark.parametrize("header", ["epoch,step,loss", "Episode,Step,Reward"])
+def test_a_step_that_starts_anew_each_epoch_is_counted_on(read, header):
+    run = read(f"{header}\n" + "".join(f"{e},{s},1\n" for e in range(3) for s in range(10)))
     assert run.steps == list(range(30))
     assert "each epoch" in run.notes
 

@@ -9,6 +9,7 @@ from stepwatch.wire import Row
 # Parallel workers log a little out of order; a restart goes further back, or repeats a step exactly.
 _RECENT_STEPS = 32
 _MAX_RESTARTS = 200
+_EPOCH_KEYS = ("epoch", "Epoch", "EPOCH", "episode", "Episode", "EPISODE")
 
 
 class RestartFinder:
@@ -21,6 +22,7 @@ class RestartFinder:
         self._recent: deque[int] = deque(maxlen=_RECENT_STEPS)  # each a new highest step
         self._epoch: float | None = None
         self._epoch_start = 0
+        self._first_step = 0
         self._attempt: int | None = None
         self._restarts = 0
 
@@ -31,11 +33,16 @@ class RestartFinder:
             return entry._replace(resumed=before not in (None, self._attempt))
         resumed = False
         row = self._counted_on(entry.row)
-        epoch = row.metrics.get("epoch")
+        epoch = next((row.metrics[key] for key in _EPOCH_KEYS if key in row.metrics), None)
+        if not self._recent:
+            self._first_step = row.step
         if self._recent and row.step <= self._recent[-1]:
             goes_back = self._facts.in_order and self._goes_back(row, file)
-            if goes_back and epoch is not None and self._epoch is not None and epoch > self._epoch:
-                self._facts.note("epochs", "the step starts anew with each epoch, so it is counted on")
+            is_next_epoch = epoch is not None and self._epoch is not None and epoch > self._epoch
+            if goes_back and is_next_epoch and entry.row.step <= self._first_step:
+                self._facts.note(
+                    "epochs", "the step starts anew with each epoch or episode, so it is counted on"
+                )
                 self._epoch_start = self._recent[-1] + (entry.row.step == 0)
                 row = self._counted_on(entry.row)
             elif goes_back or entry.resumed:
@@ -43,7 +50,7 @@ class RestartFinder:
                 self._facts.note("restart", f"the step goes back {went}, which was read as a restart")
                 self._forget()
                 self._count_restart()
-                row, resumed = entry.row, True
+                row, resumed, self._first_step = entry.row, True, entry.row.step
         if not self._recent or row.step > self._recent[-1]:
             self._recent.append(row.step)
         self._last_steps.setdefault(file, {}).update(dict.fromkeys(row.metrics, row.step))
@@ -63,7 +70,7 @@ class RestartFinder:
         behind = [
             name
             for name in row.metrics
-            if name != "epoch"
+            if name not in _EPOCH_KEYS
             and any(steps.get(name, row.step) > row.step for steps in self._files_to_ask(own, name))
         ]
         if not behind or len(self._recent) < 2:
