@@ -1,12 +1,17 @@
 """No request that Schemathesis derives from the OpenAPI spec, valid or not, gets a 5xx."""
 
+import copy
+import json
 import math
+import random
 
 import pytest
 import schemathesis
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
+
+from tests.support.server import new_id
 
 ENDLESS = "GET /api/v1/events"
 
@@ -47,7 +52,7 @@ def test_no_request_is_a_server_error(start_server, postgres, tmp_path, slack, e
     operations = [result.ok() for result in schema.get_all_operations()]
     assert len(operations) > 30
 
-    failures, tried = {}, set()
+    failures, accepted = {}, set()
     for operation in operations:
         if operation.label == ENDLESS:
             continue
@@ -58,10 +63,41 @@ def test_no_request_is_a_server_error(start_server, postgres, tmp_path, slack, e
             aim(case, known if name_what_exists else {}, slack)
             for server in servers:
                 reply = case.call(base_url=server.url, timeout=60)
-                tried.add(case.operation.label)
-                if reply.status_code >= 500:
+                if reply.status_code < 300:
+                    accepted.add(case.operation.label)
+                elif reply.status_code >= 500:
                     failures[case.operation.label, server.db] = case.as_curl_command()
 
         send()
     assert failures == {}, [server.log_path.read_text()[-3000:] for server in servers]
-    assert len(tried) == len(operations) - 1
+    assert len(accepted) > len(operations) / 2, "the requests get past validation"
+
+
+ODD = [None, True, 0, -1, 2**70, 1e308, math.nan, math.inf, "", "loss", "(", "\0", "\ud800", [], [1], {}]
+
+
+def places(tree):
+    """Every container and key in a tree of dicts and lists."""
+    keys = list(tree) if isinstance(tree, dict) else range(len(tree)) if isinstance(tree, list) else []
+    return [place for key in keys for place in [(tree, key), *places(tree[key])]]
+
+
+def test_no_damaged_rule_is_a_server_error(server):
+    """The spec leaves a rule's shape open, so Schemathesis seldom makes one that is nearly right."""
+    run_id = new_id()
+    server.log(
+        run_id,
+        [(step, dict.fromkeys(["loss", "kl", "grad_norm", "reward"], 1.2**step)) for step in range(60)],
+    )
+    own = {"when": {"type": "threshold", "metric": "loss", "above": 0.5, "for": 2}, "scope": {"project": "x"}}
+    definitions = [own, *(rule["definition"] for rule in server.get("/rules")["rules"])]
+    chance = random.Random(0)
+    statuses = set()
+    for _ in range(300):
+        rule = copy.deepcopy(chance.choice(definitions))
+        container, key = chance.choice(places(rule))
+        container[key] = chance.choice(ODD)
+        reply = server.api.post("/rules/backtest", content=json.dumps({"rule": rule, "runs": [run_id]}))
+        assert reply.status_code in (200, 422), rule
+        statuses.add(reply.status_code)
+    assert statuses == {200, 422}
