@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from stepwatch.logs import FORMATS, LogError, read_logs
+from stepwatch_server.cli import terminal
 from stepwatch_server.cli.extras import require_extra
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def command(
     Exits with 0, with 1 if there is a critical alert, or with 2 if a file cannot be read.
     """
     require_extra("server")
-    from stepwatch_server.cli.check_report import Report, check_log, printable
+    from stepwatch_server.cli.check_report import Report, check_log
     from stepwatch_server.detect.context import RunContext
 
     rules = _load_rules(rules_path)
@@ -80,12 +81,12 @@ def command(
         except LogError as error:
             source = error.source or log.source
             problem = str(error) if source in str(error) else f"{source}: {error}"
-            click.echo(f"Error: {printable(problem)}", err=True)
+            terminal.warn(f"Error: {problem}")
             report.unreadable += 1
             exit_code = _UNREADABLE
             continue
         for note in (*log.notes, *checked.rule_errors):
-            click.echo(printable(f"{log.source}: {note}"), err=True)
+            terminal.warn(f"{log.source}: {note}")
         if as_json:
             click.echo(checked.as_json())
         else:

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from stepwatch.logs import Restart, RunLog
 from stepwatch.wire import Row
+from stepwatch_server.cli.terminal import printable
 from stepwatch_server.detect.condition import Figure
 from stepwatch_server.detect.context import RunContext
 from stepwatch_server.detect.engine import Engine
@@ -83,11 +84,6 @@ def check_log(log: RunLog, rules: RuleSet, given: RunContext) -> CheckedRun:
             attempts[-1].append(item)
     context = msgspec.structs.replace(given, config={**log.config, **given.config})
     return CheckedRun(log.source, log.name, attempts, judge_attempts(attempts, rules, context))
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not be able to steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 class Report:

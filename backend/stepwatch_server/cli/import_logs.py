@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from stepwatch.limits import RUN_ID_PATTERN
-from stepwatch_server.cli import log_options, tables
+from stepwatch_server.cli import log_options, tables, terminal
 
 if TYPE_CHECKING:
     from stepwatch.client.transport import Unreachable
@@ -73,13 +73,11 @@ def command(
                 _show(group, outcome, destination)
                 failed |= bool(outcome.errors)
         if len(ignored) == len(groups):
-            log_options.warn(f"Error: {path}: {no_logs_in(path)}")
+            terminal.warn(f"Error: {path}: {no_logs_in(path)}")
             failed = True
         elif ignored:
             more = ", ..." if len(ignored) > _IGNORED_SHOWN else ""
-            log_options.warn(
-                f"Found no metrics in {len(ignored)}: {', '.join(ignored[:_IGNORED_SHOWN])}{more}"
-            )
+            terminal.warn(f"Found no metrics in {len(ignored)}: {', '.join(ignored[:_IGNORED_SHOWN])}{more}")
     if failed:
         raise SystemExit(2)
 
@@ -94,11 +92,11 @@ def _show(group: "FileGroup", outcome: "Imported", destination: "Destination") -
     for run in outcome.runs:
         known = run.points_read - run.points_stored
         counts = f"{run.points_stored:,} new points" + (f", {known:,} already there" if known > 0 else "")
-        log_options.say(f"{run.name}: {counts}  {destination.transport.run_url(run.id)}")
+        terminal.say(f"{run.name}: {counts}  {destination.transport.run_url(run.id)}")
     for note in outcome.notes:
-        log_options.warn(f"{group.source}: {note}")
+        terminal.warn(f"{group.source}: {note}")
     for error in outcome.errors:
-        log_options.warn(f"Error: {error.source or group.source}: {error}")
+        terminal.warn(f"Error: {error.source or group.source}: {error}")
 
 
 @contextmanager
@@ -115,7 +113,7 @@ def _progress(group: "FileGroup") -> Iterator[Callable[[int], None]]:
         progress.TimeRemainingColumn(),
     )
     with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(log_options.printable(group.name), total=sum(map(_size_of, group.paths)) or None)
+        task = bar.add_task(terminal.printable(group.name), total=sum(map(_size_of, group.paths)) or None)
         yield lambda size: bar.advance(task, size)
 
 

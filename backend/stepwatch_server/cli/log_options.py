@@ -25,16 +25,3 @@ def common(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def say(text: str) -> None:
-    click.echo(printable(text))
-
-
-def warn(text: str) -> None:
-    click.echo(printable(text), err=True)

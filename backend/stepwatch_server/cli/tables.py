@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 import click
 
+from stepwatch_server.cli.terminal import printable
+
 SEVERITY_STYLES = {"critical": "bold red", "warning": "yellow", "ok": "green", "info": "dim"}
 
 url_option = click.option("--url", help="The server. By default STEPWATCH_URL.")
@@ -20,7 +22,7 @@ def server_errors_as_messages() -> Iterator[None]:
     try:
         yield
     except ServerError as error:
-        raise click.ClickException(_printable(str(error))) from error
+        raise click.ClickException(printable(str(error))) from error
 
 
 def print_json_lines(items: Iterable[object]) -> None:
@@ -39,7 +41,7 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         table.add_column(header, overflow="fold")
     for severity, *cells in rows:
         table.add_row(
-            Text(severity, SEVERITY_STYLES.get(severity, "")), *(Text(_printable(cell)) for cell in cells)
+            Text(severity, SEVERITY_STYLES.get(severity, "")), *(Text(printable(cell)) for cell in cells)
         )
     console = Console()
     if console.is_terminal:
@@ -58,7 +60,3 @@ def ago(moment: float) -> str:
         if seconds >= length:
             return f"{seconds // length:.0f} {unit} ago"
     return f"{seconds:.0f} s ago"
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)

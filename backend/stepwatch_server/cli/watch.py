@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from stepwatch_server.cli import log_options, tables
+from stepwatch_server.cli import log_options, tables, terminal
 
 if TYPE_CHECKING:
     from stepwatch.client.transport import Unreachable
@@ -50,9 +50,9 @@ def command(
 
     def wait_for_server(error: "Unreachable", failures: int) -> None:
         if stop.is_set():
-            raise click.ClickException(f"{log_options.printable(str(error))}. Run it again to send the rest.")
+            raise click.ClickException(f"{terminal.printable(str(error))}. Run it again to send the rest.")
         if failures % _WARN_EVERY == 1:
-            log_options.warn(f"{error}; trying again until it answers")
+            terminal.warn(f"{error}; trying again until it answers")
         deadline = time.monotonic() + (error.retry_after or min(0.25 * failures, _MAX_BACKOFF_SECONDS))
         # Not stop.wait(): a signal handler that sets the event could deadlock with it.
         while time.monotonic() < deadline and not stop.is_set():
@@ -65,9 +65,9 @@ def command(
 
     transport = Transport(url)
     destination = Destination(transport, wait_for_server, project, tags)
-    watcher = Watcher(directory, Options(file_format, step_key), destination, log_options.say, exclude)
+    watcher = Watcher(directory, Options(file_format, step_key), destination, terminal.say, exclude)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, finish_up)
-    log_options.say(f"Watching {directory} for {transport.url}")
+    terminal.say(f"Watching {directory} for {transport.url}")
     with tables.server_errors_as_messages():
         watcher.run(stop, poll)
