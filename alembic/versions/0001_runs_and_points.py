@@ -95,6 +95,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_pk", "batch", name="pk_journal"),
     )
     op.create_table(
+        "ranks",
+        sa.Column("run_pk", KEY, nullable=False),
+        sa.Column("attempt_pk", KEY, nullable=False),
+        sa.Column("rank", sa.Integer(), nullable=False),
+        sa.Column("ending", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["run_pk"], ["runs.pk"], name="fk_ranks_run_pk", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("run_pk", "attempt_pk", "rank", name="pk_ranks"),
+    )
+    op.create_table(
         "rule_states",
         sa.Column("run_pk", KEY, nullable=False),
         sa.Column("batch", sa.BigInteger(), nullable=False),

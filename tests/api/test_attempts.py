@@ -140,3 +140,14 @@ def test_a_run_that_crashed_before_its_first_attempt_was_known_can_be_resumed(se
     assert status_after(server, run_id, status="failed") == "failed"
     assert status_after(server, run_id, status="running", launch="again") == "running"
     assert [alert["state"] for alert in server.alerts(run_id)] == ["resolved"]
+
+
+def test_a_stop_waits_for_every_rank_that_sent_heartbeats(each_server, run_id):
+    for rank in range(3):
+        each_server.api.post(f"/runs/{run_id}/heartbeat", json={"launch": "job", "rank": rank})
+    each_server.log(run_id, flat(1, [1]), launch="job")
+    endings = [(0, "stopped"), (2, "stopped"), (1, "finished")]
+    seen = [
+        status_after(each_server, run_id, status=status, launch="job", rank=rank) for rank, status in endings
+    ]
+    assert seen == ["running", "running", "stopped"]

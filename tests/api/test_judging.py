@@ -138,3 +138,14 @@ def test_the_servers_own_downtime_does_not_count_as_silence(start_server):
     server.start()
     [alert] = wait_for(lambda: server.alerts("a"), "the run to be lost")
     assert alert["fired_at"] >= restarted + 3
+
+
+def test_a_hang_before_the_first_step_warns_until_steps_come(start_server, tmp_path):
+    (tmp_path / "rules.yaml").write_text("rules: {no_progress: {when: {critical_seconds: 0.2}}}")
+    server = start_server("--rules", tmp_path / "rules.yaml")
+    server.api.post("/runs/a/heartbeat")
+    [alert] = wait_for(lambda: server.alerts("a"), "the warning")
+    assert (alert["rule"], alert["severity"]) == ("no_progress", "warning")
+    for step in range(2):
+        server.log("a", [(step, {"x": 1})])
+    wait_for(lambda: server.alerts("a")[-1]["state"] == "resolved", "the warning to end")

@@ -30,7 +30,7 @@ def append(
     tx: Transaction, run: Run, live: LiveRun, frames: list[Frame], attempt_pk: int, rank: int, now: float
 ) -> Appended:
     """Journal the frames as batch `run.last_batch + 1`. The caller moves the run's counters."""
-    frames = [_timed(frame, now) for frame in frames]
+    frames = [timed(frame, now) for frame in frames]
     spans = [StepRange(min(steps), max(steps)) for steps in (array("q", frame.steps) for frame in frames)]
     span = StepRange(min(first for first, _ in spans), max(last for _, last in spans))
     supersedes = _catalogue(tx, run, live, frames, spans, attempt_pk, rank)
@@ -45,8 +45,8 @@ def append(
     )
 
 
-def _timed(frame: Frame, now: float) -> Frame:
-    """The frame with the time of arrival on rows that have no time of their own."""
+def timed(frame: Frame, now: float) -> Frame:
+    """The frame with the time `now` on rows that have no time of their own."""
     times = array("d", frame.times)
     total = sum(times)
     if times and total == total:

@@ -1,10 +1,10 @@
-"""Which attempt a message belongs to, and whether it speaks for the run."""
+"""Which attempt a message belongs to, and what its ranks' reports add up to."""
 
 from typing import NamedTuple
 
 from stepwatch_server.ingest import status
 from stepwatch_server.ingest.live import LiveRun
-from stepwatch_server.store import runs
+from stepwatch_server.store import ranks, runs
 from stepwatch_server.store.runs import Attempt, Run, Status
 from stepwatch_server.store.transaction import Transaction
 
@@ -40,17 +40,29 @@ def attempt_of(tx: Transaction, run: Run, live: LiveRun, sender: Sender, now: fl
     return next(attempt for attempt in live.attempts if attempt.launch == launch)
 
 
-def speaks_for_run(run: Run, live: LiveRun, sender: Sender, reported: Status) -> bool:
-    """Whether a status reported by this sender becomes the run's."""
+def enrol(tx: Transaction, run: Run, live: LiveRun, attempt: Attempt, rank: int) -> None:
+    """Note a rank that sends heartbeats, and is therefore expected to say how it ends."""
+    if (attempt.pk, rank) not in live.enrolled:
+        ranks.enrol(tx, run, attempt, rank)
+        live.enrolled.add((attempt.pk, rank))
+
+
+def status_after(tx: Transaction, run: Run, live: LiveRun, sender: Sender, reported: Status) -> Status:
+    """The run's status, given this sender's report of its own."""
     if sender.launch is None:
-        return True
+        return reported
     newest = live.attempts[-1]
-    if sender.launch != newest.launch:
-        return False
     # The ranks of one launch report in any order, and the worst ending stands.
-    if run.status == "failed" or (run.status, reported) == ("stopped", "finished"):
-        return False
-    # A launcher stops the other ranks when one is killed. If that was the lowest, its silence must page.
-    if reported in ("finished", "stopped") and sender.rank > 0 and not run.has_ended:
-        return not any(key.attempt_pk == newest.pk and key.rank < sender.rank for key in live.series)
-    return True
+    if sender.launch != newest.launch or run.status == "failed":
+        return run.status
+    if reported not in ("finished", "stopped"):
+        return reported
+    endings = ranks.end(tx, run, newest, sender.rank, reported)
+    if "stopped" in (reported, run.status, *endings):
+        reported = "stopped"
+    if run.has_ended or (endings and None not in endings):
+        return reported
+    # A launcher stops the other ranks when one is killed. The run waits for that one, and so turns lost.
+    awaits_a_rank = reported == "stopped" and None in endings
+    lower_rank_logs = any(key.attempt_pk == newest.pk and key.rank < sender.rank for key in live.series)
+    return run.status if awaits_a_rank or lower_rank_logs else reported

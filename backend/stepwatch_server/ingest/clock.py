@@ -104,6 +104,7 @@ class Clock(Periodic):
             sends_heartbeats=run.sends_heartbeats,
             server_up_since=self._listening_since,
             lost_after=self._lost_after,
+            started=run_pace.time or run.created,
         )
         holding = {finding.rule for finding in findings}
         own = {alert.rule: alert for alert in firing if alert.rule in CLOCK_RULES}

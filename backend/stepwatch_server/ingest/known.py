@@ -7,9 +7,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from stepwatch.wire import Frame, Row, frames_of, rows_of
+from stepwatch_server.ingest.appending import timed
 from stepwatch_server.store import scan
+from stepwatch_server.store.points import journal
 from stepwatch_server.store.points.catalog import Entry, Segment, SeriesKey
-from stepwatch_server.store.points.columns import StepRange, to_millis
+from stepwatch_server.store.points.columns import Points, StepRange, to_millis
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader
 
@@ -36,13 +38,17 @@ def without_known(
     segments = [Segment(entry, span) for entry in entries]
     earliest = _earliest_millis(frames)
 
+    found = dict(zip((entry.key for entry in entries), scan.read(reader, run, segments, span), strict=True))
+    if len(found) == len(keys) and _repeats(journal.Entry(attempt_pk, rank, frames), found):
+        return []
+
     stored: dict[tuple[str, int, bytes], Counter[int]] = defaultdict(Counter)
-    for entry, points in zip(entries, scan.read(reader, run, segments, span), strict=True):
+    for key, points in found.items():
         # A metric that is logged with no step has its whole history at step 0.
         recent = points[points.millis >= earliest]
         columns = recent.steps.tolist(), recent.values.tolist(), recent.millis.tolist()
         for step, value, millis in zip(*columns, strict=True):
-            stored[entry.key.name, step, _identity(value)][millis] += 1
+            stored[key.name, step, _identity(value)][millis] += 1
     if not stored:
         return frames
 
@@ -58,6 +64,18 @@ def without_known(
         row._replace(metrics={name: value for name, value in row.metrics.items() if is_new(name, value, row)})
         for row in rows_of(frames)
     )
+
+
+def _repeats(batch: journal.Entry, stored: Mapping[SeriesKey, Points]) -> bool:
+    """The quick answer for a log that is sent again: each series is, point for point, a stored stretch."""
+    untimed = batch._replace(frames=[timed(frame, 0.0) for frame in batch.frames])
+    for key, sent in journal.by_series([untimed]).items():
+        held = stored[key].within(StepRange(int(sent.steps[0]), int(sent.steps[-1])))
+        if (held.steps.tobytes(), held.values.tobytes()) != (sent.steps.tobytes(), sent.values.tobytes()):
+            return False
+        if not ((sent.millis == held.millis) | (sent.millis == 0)).all():
+            return False
+    return True
 
 
 def _earliest_millis(frames: list[Frame]) -> int:

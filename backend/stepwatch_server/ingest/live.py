@@ -1,7 +1,7 @@
 """What the writing thread remembers of recent runs. All of it can be read again from the database."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from stepwatch_server.detect.engine import Engine
@@ -38,6 +38,7 @@ class LiveRun:
     engine: Engine | None = None
     rules: RuleSet | None = None
     fed_batch: int = 0
+    enrolled: set[tuple[int, int]] = field(default_factory=set)  # attempt and rank
     replays_paid_off: float = 0.0  # when its allowance for replays on the writing thread is whole again
 
     def adopt(self, engine: Engine | None, rules: RuleSet, run: Run) -> None:

@@ -15,6 +15,11 @@ def of_run(run: Run) -> Pace:
         return Pace()
 
 
+def starting(now: float) -> bytes:
+    """The pace of an attempt that has yet to log a step."""
+    return msgspec.msgpack.encode(Pace(time=now))
+
+
 def advanced(run: Run, step: int, now: float) -> bytes:
     """The run's pace after a batch whose highest step is `step`."""
     pace = of_run(run)

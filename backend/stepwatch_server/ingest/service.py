@@ -59,6 +59,7 @@ class Ingest:
         def work(tx: Transaction, run: Run, live: LiveRun, now: float) -> Receipt:
             attempt = attempts.attempt_of(tx, run, live, sender, now)
             if attempt == live.attempts[-1] and not run.has_ended:
+                attempts.enrol(tx, run, live, attempt, sender.rank)
                 status.heard_from(tx, run, now)
                 runs.change(tx, run, last_seen=now, sends_heartbeats=True)
             return _receipt(run, live, attempt)
@@ -81,8 +82,9 @@ class Ingest:
                 is_late = attempts.attempt_of(tx, run, live, sender, now) != live.attempts[-1]
             rules = self._rulebook.current(tx)
             editing.apply(tx, run, live, rules, editing.filling_gaps(tx, run, edit) if is_late else edit, now)
-            if reported and reported != run.status and attempts.speaks_for_run(run, live, sender, reported):
-                status.report(tx, run, rules, reported, reason, now)
+            new = attempts.status_after(tx, run, live, sender, reported) if reported else run.status
+            if new != run.status:
+                status.report(tx, run, rules, new, reason, now)
 
         return self._on_run(run_id, work)
 
@@ -148,8 +150,8 @@ class Ingest:
 
     def _progress(self, tx: Transaction, run: Run, added: Appended, now: float) -> dict[str, object]:
         """The run's fields that a batch from its newest attempt moves."""
-        # Only an attempt's first batch, which has no pace yet, can take the step back.
-        rewinds = added.rewrites_history and run.pace is None
+        # Only an attempt's first batch, which has no step yet, can take the step back.
+        rewinds = added.rewrites_history and pace.of_run(run).step is None
         step = added.span.last if run.step is None or rewinds else max(run.step, added.span.last)
         # A dead trainer's spool, synced later, holds only what was logged before it went silent.
         if run.status == "lost" and added.last_time < run.last_seen + self._lost_after / 2:

@@ -3,7 +3,7 @@
 from stepwatch_server.alerts import lifecycle
 from stepwatch_server.detect import liveness
 from stepwatch_server.detect.rules import RuleSet
-from stepwatch_server.ingest import replay
+from stepwatch_server.ingest import pace, replay
 from stepwatch_server.store import events, runs
 from stepwatch_server.store.events import Event
 from stepwatch_server.store.runs import Run, Status
@@ -38,7 +38,7 @@ def report(tx: Transaction, run: Run, rules: RuleSet, status: Status, reason: st
 
 def restart(tx: Transaction, run: Run, now: float) -> None:
     """A new attempt has begun, with a pace of its own."""
-    runs.change(tx, run, pace=None, last_seen=now, sends_heartbeats=False)
+    runs.change(tx, run, pace=pace.starting(now), last_seen=now, sends_heartbeats=False)
     change(tx, run, "running", None, now)
     lifecycle.resolve(tx, run, PRESENCE_RULES, now)
 

@@ -7,6 +7,7 @@ from sqlalchemy import (
     Column,
     Double,
     Index,
+    Integer,
     LargeBinary,
     Table,
     Text,
@@ -67,6 +68,15 @@ attempts = Table(
     Column("launch", Text, nullable=False),
     Column("started", Double, nullable=False),
     UniqueConstraint("run_pk", "launch"),
+)
+
+ranks = Table(
+    "ranks",
+    metadata,
+    run_column(primary_key=True),
+    Column("attempt_pk", Key, primary_key=True),
+    Column("rank", Integer, primary_key=True),
+    Column("ending", Text),
 )
 
 writers = Table(
