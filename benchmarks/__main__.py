@@ -11,11 +11,16 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import environments, fleet, history, replicas
+from benchmarks import environments, faults, fleet, history, replicas
 from benchmarks.trial import TRACKERS, Figures
 
 _SHARED = ("footprint", "ingest", "loop", "chart")
-_STEPWATCH_ONLY = {"fleet": fleet.measure, "history": history.measure, "replicas": replicas.measure}
+_STEPWATCH_ONLY = {
+    "fleet": fleet.measure,
+    "history": history.measure,
+    "replicas": replicas.measure,
+    "faults": faults.measure,
+}
 _MEASURES = (*_SHARED, "chart10", *_STEPWATCH_ONLY)
 _REPEATED = ("ingest", "loop")  # the others repeat within themselves
 

@@ -65,6 +65,7 @@ class Fleet:
         self._urls = urls
         self._start = time.time() + 1
         self.acknowledged_after: list[float] = []
+        self.listed_after: list[float] = []
         self.went_bad: dict[str, float] = {}
 
     async def run(self) -> None:
@@ -122,6 +123,7 @@ class Fleet:
             if index == 0 and time.time() > listed_at + 1:
                 listed_at = time.time()
                 await connection.call("GET", "/runs")
+                self.listed_after.append(time.time() - listed_at)
                 if listed_at > sparked_at + 10:
                     sparked_at = listed_at
                     await connection.call("GET", f"/sparklines?{in_view}")
@@ -174,6 +176,7 @@ def measure() -> Figures:
         f"{RUNS} live runs: backlog at the end (s)": [max(seconds - SECONDS - 2, 0)],
         "... acknowledgement p50 (ms)": [statistics.median(fleet.acknowledged_after) * 1e3],
         "... acknowledgement p99 (ms)": [percentile(fleet.acknowledged_after, 0.99) * 1e3],
+        "... run list p95 (ms)": [percentile(fleet.listed_after, 0.95) * 1e3],
         "... bad step to Slack p95 (s)": [percentile(delays, 0.95)],
         "... server's peak memory (MB)": [int(peak) / 1024],
         "... server's load (cores)": [load],

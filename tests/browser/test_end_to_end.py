@@ -4,23 +4,33 @@ import json
 import re
 import subprocess
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.charts import Chart
+from tests.support.installs import borrowed_torch, install
 from tests.support.server import STEPWATCH, clean_environment
 from tests.support.slack import Slack
 from tests.support.waiting import wait_for
 
 
-def start_training(server, scenario, spool):
-    environment = clean_environment(STEPWATCH_URL=server.url, STEPWATCH_DIR=spool)
-    return subprocess.Popen([*STEPWATCH, "train", scenario, "--run-id", scenario], env=environment)
+@pytest.fixture(params=["checkout", *(pytest.param(how, marks=pytest.mark.long) for how in ("wheel", "git"))])
+def command(request, tmp_path):
+    return STEPWATCH if request.param == "checkout" else install(request.param, tmp_path)
 
 
-def test_an_overflow_moves_the_charts_turns_critical_and_pages_once(page, start_server, tmp_path):
+def start_training(command, server, scenario):
+    spool = server.folder / "spool"
+    environment = clean_environment(STEPWATCH_URL=server.url, STEPWATCH_DIR=spool, **borrowed_torch())
+    return subprocess.Popen(
+        [*command, "train", scenario, "--run-id", scenario], env=environment, cwd=server.folder
+    )
+
+
+def test_an_overflow_moves_the_charts_turns_critical_and_pages_once(page, start_server, command):
     with Slack() as slack:
-        server = start_server(STEPWATCH_SLACK_WEBHOOK=slack.url)
-        with start_training(server, "grpo-healthy", tmp_path) as trainer:
+        server = start_server(command=command, STEPWATCH_SLACK_WEBHOOK=slack.url)
+        with start_training(command, server, "grpo-healthy") as trainer:
             assert trainer.wait() == 0
         assert server.get("/runs/grpo-healthy")["health"] != "critical"
 
@@ -32,7 +42,7 @@ def test_an_overflow_moves_the_charts_turns_critical_and_pages_once(page, start_
 
         reward = Chart(page, "Reward shaping")
         lengths = set()
-        with start_training(server, "grpo-k3-overflow", tmp_path) as trainer:
+        with start_training(command, server, "grpo-k3-overflow") as trainer:
 
             def trainer_has_ended():
                 lengths.add(len(reward.steps("reward_before_mean")))
