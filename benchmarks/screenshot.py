@@ -33,10 +33,8 @@ def main() -> None:
 
         def has_failed() -> bool:
             run = fetch_json(f"{served.url}/api/v1/runs/{RUN}")
-            return (
-                run["health"] == "critical"
-                and run["step"] >= run["worst_alert"]["step"] + STEPS_AFTER_THE_ALERT
-            )
+            alert = run["worst_alert"]
+            return bool(run["health"] == "critical" and run["step"] >= alert["step"] + STEPS_AFTER_THE_ALERT)
 
         wait_until(has_failed, pause=0.2)
         page.goto(f"{served.url}/runs/{RUN}")

@@ -35,6 +35,7 @@ export class Chart {
   #plot = h("div", { class: "plot", "aria-hidden": true });
   #cursor = h("div", { class: "cursor", hidden: true });
   #tooltip = h("div", { class: "tooltip", role: "status" });
+  #overlay = h("div", {}, this.#cursor, this.#tooltip);
   #message = h("p", { class: "chart-message" }, "Loading…");
   #legend = h("div", { class: "legend" });
   #area = h("div", { class: "plot-area", tabindex: 0, role: "application" });
@@ -52,7 +53,7 @@ export class Chart {
   constructor(board, panel) {
     this.#board = board;
     this.panel = panel;
-    this.#area.append(this.#plot, this.#cursor, this.#tooltip, this.#message);
+    this.#area.append(this.#plot, this.#overlay, this.#message);
     this.#area.onpointermove = (event) => this.#onPointer(event);
     this.#area.onpointerdown = (event) => this.#onPointer(event);
     this.#area.onpointerleave = (event) => event.pointerType === "mouse" && board.moveCursor(null);
@@ -128,7 +129,7 @@ export class Chart {
     const step = share >= 0 && share <= 1 ? cursor : null;
     const left = margin.l + share * (width - margin.l - margin.r);
     this.#cursor.hidden = step === null;
-    this.#cursor.style.left = `${left}px`;
+    this.#overlay.style.setProperty("--cursor", `${left}px`);
     this.#tooltip.classList.toggle("on-left", share > 0.5);
     morph(this.#tooltip, step !== null && cursorOwner === this && tooltip(figure, axis, step));
     this.#showLegend(figure, step);

@@ -37,6 +37,10 @@ export function table(label, headings, rows) {
   );
 }
 
+/** A table whose cells make sense without their headings, so that on a phone its rows can wrap. @param {string} label @param {Child[]} headings @param {Node[]} rows */
+export const listTable = (label, headings, rows) =>
+  h("div", { class: "list-table" }, table(label, headings, rows));
+
 /** @param {string | number} key @param {...Child} cells */
 export const row = (key, ...cells) =>
   h(

@@ -196,6 +196,16 @@ def test_of_thousands_of_metrics_only_those_in_view_load_and_any_can_be_found_an
     expect(page.locator(".chart h3").first).to_have_text("Reward")
     assert len({name for query in queries for name in query["metric"]}) <= 12
 
+    # Charts that are left far behind give up their plots, and are drawn again on return.
+    for layer in range(4):
+        for unit in (50 * layer, 50 * layer + 11):
+            chart = Chart(page, f"layer{layer}/unit{unit}")
+            chart.card.scroll_into_view_if_needed()
+            chart.drawn()
+    expect(Chart(page, "Reward").card.locator(".main-svg")).to_have_count(0)
+    Chart(page, "Reward").card.scroll_into_view_if_needed()
+    Chart(page, "Reward").wait_for_step("reward", 2)
+
     page.get_by_label("Search metrics").fill("unit4321")
     assert Chart(page, "layer86/unit4321").trace("layer86/unit4321")["y"] == [4321] * 3
     button(page, "Pin layer86/unit4321").click()

@@ -12,7 +12,7 @@ import { formatNumber, formatSigned, plural } from "../../lib/format.js";
 import { severityBadge } from "../../ui/badges.js";
 import { inline, picker } from "../../ui/controls.js";
 import { icon } from "../../ui/icons.js";
-import { card, note, row, table } from "../../ui/layout.js";
+import { card, listTable, note, row } from "../../ui/layout.js";
 import { whenLoaded } from "../../ui/states.js";
 
 const DEFAULT_LAST = 10;
@@ -128,7 +128,7 @@ function gainTable(arms, gains) {
       ),
     );
   });
-  return table("Gains", ["Arm", "Verdict", "Gain of each seed", "Mean gain"], rows);
+  return listTable("Gains", ["Arm", "Verdict", "Gain of each seed", "Mean gain"], rows);
 }
 
 /** @param {number} gain @param {number | null} bar */

@@ -10,7 +10,7 @@ import { formatValue } from "../../lib/format.js";
 import { tag } from "../../ui/badges.js";
 import { button } from "../../ui/controls.js";
 import { confirmDanger } from "../../ui/dialog.js";
-import { card, note, row, table, unseen } from "../../ui/layout.js";
+import { card, listTable, note, row, unseen } from "../../ui/layout.js";
 import { toast } from "../../ui/toast.js";
 
 /** @param {Rule[]} all @param {() => unknown} onChanged */
@@ -19,7 +19,7 @@ export function ruleLists(all, onChanged) {
   function list(title, builtin, whenEmpty) {
     const rows = all.filter((rule) => rule.builtin === builtin).map((rule) => ruleRow(rule, onChanged));
     const content = rows.length
-      ? table(`List of ${title.toLowerCase()}`, ["On", "Rule", "Fires when", unseen("Actions")], rows)
+      ? listTable(`List of ${title.toLowerCase()}`, ["On", "Rule", "Fires when", unseen("Actions")], rows)
       : note(whenEmpty);
     return card(title, null, content);
   }

@@ -12,7 +12,7 @@ import { h } from "../../lib/dom.js";
 import { formatCount, naturalOrder } from "../../lib/format.js";
 import { button, searchBox, select } from "../../ui/controls.js";
 import { icon } from "../../ui/icons.js";
-import { card, note, row, table } from "../../ui/layout.js";
+import { card, listTable, note, row, table } from "../../ui/layout.js";
 import { whenLoaded } from "../../ui/states.js";
 import { toast } from "../../ui/toast.js";
 
@@ -78,7 +78,7 @@ function watcherTable(watchers, labels) {
           : metrics.slice(0, 4).join(", ") + (metrics.length > 4 ? ` and ${metrics.length - 4} more` : ""),
       ),
     );
-  return table("Rules on this run", ["Rule", "State", "Inputs"], rows);
+  return listTable("Rules on this run", ["Rule", "State", "Inputs"], rows);
 }
 
 /**

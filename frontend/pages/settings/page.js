@@ -12,7 +12,7 @@ import { severityBadge, tag, timeAgo } from "../../ui/badges.js";
 import { button } from "../../ui/controls.js";
 import { confirmDanger } from "../../ui/dialog.js";
 import { icon } from "../../ui/icons.js";
-import { card, pageHeading, row, table, unseen } from "../../ui/layout.js";
+import { card, listTable, pageHeading, row, unseen } from "../../ui/layout.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
 import { KINDS, openChannelDialog, SEVERITIES } from "./channel-dialog.js";
 
@@ -88,7 +88,7 @@ function channelTable(all, onChanged) {
       h("div", { class: "actions" }, actions(channel, onChanged)),
     ),
   );
-  return table("Channel list", ["Channel", "Sends", "Last delivery", unseen("Actions")], rows);
+  return listTable("Channel list", ["Channel", "Sends", "Last delivery", unseen("Actions")], rows);
 }
 
 /** @param {Channel} channel */
