@@ -115,7 +115,7 @@ function signals({ signals }) {
 /** @param {Incident} incident @param {Alert} alert */
 function remedies({ checkpoint }, { advice }) {
   const rollback = checkpoint && [
-    `The last checkpoint before the onset is from step ${formatCount(checkpoint.step)}: `,
+    `Last checkpoint before the onset, step ${formatCount(checkpoint.step)}: `,
     h("code", {}, checkpoint.path),
     copyButton(checkpoint.path, "Copy the checkpoint's path"),
   ];
