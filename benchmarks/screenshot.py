@@ -10,6 +10,8 @@ from benchmarks.serving import fetch_json, free_port, serving, wait_until
 TARGET = Path(__file__).parents[1] / "docs" / "screenshot.png"
 RUN = "demo-grpo-k3-overflow"
 STEPS_AFTER_THE_ALERT = 25
+SIX_CHARTS_SHOW_CHECKPOINTS = """[...document.querySelectorAll(".plot")]
+    .filter((plot) => plot.data?.some((trace) => trace.name === "checkpoint")).length >= 6"""
 
 
 def main() -> None:
@@ -38,7 +40,7 @@ def main() -> None:
 
         wait_until(has_failed, pause=0.2)
         page.goto(f"{served.url}/runs/{RUN}")
-        page.locator(".js-plotly-plot").nth(5).wait_for()
+        wait_until(lambda: page.evaluate(SIX_CHARTS_SHOW_CHECKPOINTS), timeout=60)
         page.screenshot(path=TARGET)
     print(f"wrote {TARGET}")
 

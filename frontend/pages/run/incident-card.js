@@ -80,7 +80,8 @@ export function incidentCard(incident, run, { onZoom, onChanged }) {
 /** @param {Incident} incident @param {Alert} alert */
 const facts = (incident, alert) => [
   h("span", { class: "strong" }, `Onset at step ${formatCount(incident.onset_step)}`),
-  h("span", {}, `${alert.severity} at ${formatCount(alert.step)}, `, timeAgo(incident.opened_at)),
+  h("span", {}, `${alert.severity} at ${formatCount(alert.step)}`),
+  h("span", {}, "opened ", timeAgo(incident.opened_at)),
   alert.resolved_step !== null && h("span", {}, `resolved at ${formatCount(alert.resolved_step)}`),
   alert.rank !== null && h("span", {}, `rank ${alert.rank}`),
   h("code", {}, alert.rule),
