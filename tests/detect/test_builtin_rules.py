@@ -147,3 +147,25 @@ def test_noisy_healthy_runs_page_nobody(seed):
     supervised = {"loss": lambda step: (0.05 + 2 * math.exp(-step / 100)) * rng.lognormvariate(0, 0.8)}
     findings = judge(rows(1500, curves)) + judge(rows(1500, supervised))
     assert [found.message for found in findings if found.severity == "critical"] == []
+
+
+def wander(seed, level, memory):
+    rng, value = random.Random(seed), 0.0
+    for step in range(300):
+        value = memory * value + rng.gauss(0, math.sqrt(1 - memory**2))
+        yield Row(step, {"rollout/ep_rew_mean": level + value})
+
+
+def test_a_reward_that_only_wanders_seldom_pages():
+    runs = [wander(seed, level, 0.95) for seed in range(20) for level in (-2, 0, 2)]
+    paged = [any(found.severity == "critical" for found in judge(list(run))) for run in runs]
+    assert sum(paged) <= len(runs) / 10
+
+
+def test_a_wandering_reward_pages_once_it_lies_still_at_the_bottom():
+    rng, value, run = random.Random(1), -110.0, []
+    for step in range(400):
+        trend = 3 if step < 30 else -3 if 40 <= step < 70 else 0
+        value += trend + rng.gauss(0, 4 if step < 70 else 0.1)
+        run.append(Row(step, {"episode_reward_mean": value}))
+    assert only(judge(run), "reward_collapse").severity == "critical"

@@ -213,6 +213,35 @@ FRAMEWORKS = {
         "grad_2.0_norm_total, clip_grad_norm",
         None: "best_val_loss, kl_loss, f1_score, val_f1_score, score_matching_weight, max_grad_norm",
     },
+    "other supervised trainers": {
+        "loss": "reduced_train_loss, lm-loss-training/lm loss, Train/Samples/train_loss, train_inner/loss, "
+        "pretrain/loss, trainloss, metrics/train/LanguageCrossEntropy",
+        "loss_component": "train_bpb, train_mse",
+        "eval_loss": "valloss",
+        "grad_norm": "grad_norm_before_clip, total_norm",
+        "throughput": "tok/s",
+        None: "val_dice_score, eval/fid_score",
+    },
+    "TRL reward functions": {
+        "reward": "reward",
+        "reward_component": "rewards/kl_reward/mean, rewards/raw_format/mean, rewards/q_reward/mean",
+        "length": "completions/mean_length",
+    },
+    "offline RL": {
+        "q_mean": "value_scale, Data q-values",
+        "eval_reward": "environment, d4rl_normalized_score",
+        None: "OOD q-values, trainer/QF1 random values Mean",
+    },
+    "robotics": {
+        "reward": "Train/mean_reward",
+        "reward_component": "Episode/rew_tracking_lin_vel, Episode_Reward/feet_air, rollout/success_rate",
+        "eval_reward": "eval/success_rate",
+        None: "evaluation/env_infos/reward_ctrl Mean, eval/episode_reward_ctrl, episode_intrinsic_reward",
+    },
+    "success only": {"reward": "train/success_rate"},
+    "home-made averages": {
+        "reward": "ewma_reward, reward_ma100, reward_rolling_avg, cum_reward, sum_of_rewards, totalreward",
+    },
     "home-made RL": {
         "reward": "Mean Reward, avg_return, Episode/Reward, ep_reward, rollouts/mean_reward, avg100_reward, "
         "Train/mean_reward, Environment/Cumulative Reward, env/reward, episode/score, avg_reward_100",

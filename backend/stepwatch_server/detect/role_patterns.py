@@ -23,21 +23,33 @@ def _only(phrase: str) -> str:
 
 _FILLER = (
     r"(?:train|trainer|mean|total|step|batch|epoch|iter|global|running|smoothed|ema|stats|ppo|grpo|rl"
-    r"|tr|trn|optim|optimizer|model|main|overall|current|smooth|scalars?|summary|log|logs)"
+    r"|tr|trn|optim|optimizer|model|main|overall|current|smooth|scalars?|summary|log|logs"
+    r"|pretrain|pretraining|finetune|inner|reduced|mini|samples|moving|rolling|recent|window|performance)"
 )
 _EVAL = "eval|val|dev|holdout|(?<!reward )valid"
 _STATISTIC = "min|max|std|var|variance|p \\d+$|quantile|percentile"
 _REWARD = "reward|return|score"
 _Q = r"q|qf|qs|y predictions"
-_NOT_Q = "loss|error|grad|norm|proj|learning rate|weight|attn|attention|gap|diff|bias|entropy|reg|penalty"
+_NOT_Q = (
+    "loss|error|grad|norm|proj|learning rate|weight|attn|attention|gap|diff|bias|entropy|reg|penalty"
+    "|ood|random"  # conservative methods push these down on purpose
+)
 _GPU = r"gpu|cuda"
 _GRAD_NORM = r"grad (?:global |total |l 2 |2 0 |2 )?g?norm|gnorm|norm grad|grad .*global norm"
 _BEFORE = "before|raw|unshaped|original|true|extrinsic|pre shaping"
 _AFTER = "after|shaped|rlhf|post shaping"
 _NOT_REWARD = (
     "loss|length|kl|penalty|grad|norm|normalized|time|model|pred|predicted|error|scale|fraction|rate|count"
-    "|num|best|initial|change|advantage|chosen|rejected|margins?|accuracies|to go|q|value|clip|sum of|z"
+    "|num|best|initial|change|advantage|chosen|rejected|margins?|accuracies|to go|q|value|clip|z"
+    "|intrinsic|curiosity|env infos"
 )
+# Words that say whose reward it is or how it was averaged. Any other word makes it a term of the reward.
+_WHOLE = (
+    r"(?:objective|rollouts?|expl|exploration|env|environment|collect|collector|sampled?|data|critic|actor"
+    r"|agent|results|game|episode|per|cumulative|sum|of|last|median|stat|\d+)"
+)
+_PLAIN_REWARD = rf"(?=.*\b(?:{_REWARD})\b)(?:(?:{_FILLER}|{_WHOLE}|{_REWARD})\b ?)+$"
+_SUCCESS = "success (?:rate|ratio|mean)|mean success"
 
 # A sibling name that gives the framework, or the kind of training, away.
 DIALECTS = {
@@ -55,6 +67,9 @@ DIALECTS = {
             "|policy grad loss|reward (?:before|after)|advantage|(?<!episode )(?<!eval )reward std"
         ),
         "value_based": _all(f"{_Q}|exploration rate|epsilon|td|c 51", unless="proj|config|adam"),
+        "plain_reward": _PLAIN_REWARD,
+        "trl": _all("completion (?:mean )?length"),
+        "d3rlpy": _all("value scale|time algorithm update"),
         "hf_summary": _all("train runtime|total flos"),
         "state_values": _all("v mean|mean v"),
         "other_kl": _all("recon|reconstruction|elbo|vae|distill|distillation|prior|posterior|reward chosen"),
@@ -75,6 +90,12 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("target_max", _all("target|tz", "max", unless=f"{_NOT_Q}|length|kl")),
     # Settings, copies on another axis, and whole-run summaries.
     (None, _all("config|hparams|hp|vs samples|vs tokens|coef|lambda|threshold|hist|histogram|best")),
+    # TRL files each reward function under its own name, which may hold any word.
+    (
+        "reward_component",
+        rf"(?!{_PLAIN_REWARD}|.*\b(?:{_STATISTIC}|before|after|change)\b)(?:train )?reward .",
+        "trl",
+    ),
     # The machine.
     ("gpu_errors", _all(_GPU, "errors?|ecc|xid")),
     ("gpu_temperature", _all(_GPU, "temperature|temp")),
@@ -98,7 +119,8 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
             _GRAD_NORM, unless=r"var|std|clip(?! grad norm)|layers?|blocks?|weight|bias|h \d+|params?|count"
         ),
     ),
-    ("grad_norm", _only("grad|grad l 2")),
+    ("grad_norm", _all(_GRAD_NORM, "(?:before|pre|after|post) clip")),
+    ("grad_norm", _only("grad|grad l 2|total norm")),
     (None, _all("grad", unless="policy grad")),
     ("input_scale", _all("inputs?|obs|observations?|features?", "scale|std|rms", unless="drifted|loss")),
     # KL and ratios.
@@ -140,7 +162,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("q_std", _all(_Q, "std", unless=_NOT_Q)),
     ("q_min", _all(_Q, "min", unless=_NOT_Q)),
     ("q_max", _all(_Q, "max", unless=_NOT_Q)),
-    ("q_mean", _all(_Q, "mean|value|predictions|pred|estimate", unless=_NOT_Q)),
+    ("q_mean", _all(_Q, "mean|value|predictions|pred|predicted|est|estimate", unless=_NOT_Q)),
     ("q_mean", _only(r"(?:critic )?qf?(?: \d)?")),
     # Losses.
     (
@@ -154,17 +176,25 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("critic_loss", _all("(?:td|bellman) error", unless=_STATISTIC)),
     ("policy_loss", _only("loss(?: loss)?"), "policy_gradient"),
     ("critic_loss", _only("loss(?: loss)?"), "value_based"),
-    ("loss", _only("(?:loss )?(?:global mean |lm |ce |nll |mse |sft |dpo |main )?loss")),
-    ("loss", _only("(?:loss )?(?:cross entropy|nll)(?: loss)?")),
+    ("loss", _only(rf"(?:(?:lm )?loss (?:{_FILLER} )*)?(?:(?:masked )?l?lm |ce |nll |mse |sft |dpo )?loss")),
+    ("loss", _only("(?:loss )?(?:language )?(?:cross entropy|nll)(?: loss)?|loss per token")),
     ("loss_component", _all("loss")),
+    ("loss_component", _only("ce|mse|bpb|bpc|ppl|perplexity")),
     # Lengths.
     ("length", _all("completion|response|episode|generation", "length|token count", unless=_STATISTIC)),
     # Rewards. verl's critic/returns are targets, and its critic/rewards include the KL penalty.
-    (None, _all("critic return|non score")),
+    (None, _all("critic return|ppo return|non score")),
     ("reward_after_shaping", _only("critic reward"), "verl"),
     ("reward_after_shaping", _only("return"), "openrlhf"),
     (None, _all("critic reward", _STATISTIC), "verl"),
+    ("eval_reward", _all("normalized (?:score|return)", unless=_STATISTIC)),  # D4RL's
+    ("eval_reward", "(?:environment|eval)$", "d3rlpy"),
+    ("eval_reward", _all(_EVAL, _SUCCESS)),
+    ("reward_component", _all(_SUCCESS), "plain_reward"),
+    ("reward", _all(_SUCCESS)),
     (None, _all(_REWARD, _NOT_REWARD)),
+    # Dice, FID and the like: a score with a name of its own may well be better when lower.
+    (None, _all(rf"(?!(?:{_FILLER}|{_WHOLE}|{_EVAL}|{_BEFORE}|{_STATISTIC}|reward) )[a-z]+ score")),
     (None, _all(_REWARD, f"{_BEFORE}|{_AFTER}", _STATISTIC)),
     ("reward", "r$", "monitor"),
     ("reward", _only("rollout raw reward")),
@@ -183,22 +213,13 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ),
     (None, _all(_REWARD, _STATISTIC)),
     ("reward_component", _all("reward", "component|func|fn|bonus", unless=_EVAL)),
-    (None, r"eval reward (?!mean|total|episode|sum)[a-z]"),
+    (None, r"eval (?:episode )?reward (?!mean|total|episode|sum)[a-z]"),
     ("eval_reward", _all(_EVAL, _REWARD, unless="aux|func|fn|f 1|bleu|rouge")),
     ("eval_reward", _all("val core", "mean")),
     ("eval_reward", _all("eval", r"pass (?:at )?\d+")),
-    (
-        "reward",
-        _all("reward|return", "episode|total reward|expl|exploration|env|collect|collector", unless="policy"),
-    ),
-    (
-        "reward",
-        _only(
-            r"(?:(?:objective|rollouts?|environment|sampled?|data|actor|agent|results|game"
-            r"|moving|rolling|cumulative|last|\d+|mean) )*"
-            rf"(?:{_REWARD})(?: (?:reward|mean|sum|per episode|episode|last|moving|\d+))*"
-        ),
-    ),
+    ("reward", _PLAIN_REWARD),
+    ("reward_component", _all("reward", unless="policy reward"), "plain_reward"),
+    ("reward", _all("reward|return", "episode|total reward|expl|exploration|env|collect", unless="policy")),
     ("reward_component", _all("reward", unless="policy reward")),
 ]
 

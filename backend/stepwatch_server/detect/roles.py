@@ -104,6 +104,14 @@ def is_per_episode(name: str) -> bool:
     return not {"episode", "return", "r"}.isdisjoint(words_of(name).split())
 
 
+def is_adversarial(name: str) -> bool:
+    """Whether a loss belongs to one player of a GAN, so that it rises when the other one gains."""
+    return not _PLAYERS.isdisjoint(words_of(name).split())
+
+
+_PLAYERS = frozenset({"g", "d", "gen", "generator", "dis", "disc", "discriminator", "gan", "adversarial"})
+
+
 def _role_of(name: str, dialects: frozenset[str]) -> str | None:
     # Hugging Face closes with the whole run's average, which is spelled much like the loss itself.
     if "hf_summary" in dialects and name.rpartition("/")[2] == "train_loss":

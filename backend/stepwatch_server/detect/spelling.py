@@ -4,10 +4,11 @@ import re
 from functools import lru_cache
 
 _UNITS = re.compile(r"\([^)]*\)")
+_GLUED = re.compile(r"\b(train|val|valid|test|eval|avg|mean|total|episode|ep)(loss|reward|return|score)")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 
 _SPELLINGS = {
-    "mean": "avg average means",
+    "mean": "avg average means ewma ma",
     "std": "stdev stddev sd deviation",
     "min": "minimum",
     "max": "maximum",
@@ -31,6 +32,8 @@ _SPELLINGS = {
     "reference": "ref",
     "utilization": "util utilisation usage",
     "memory": "mem",
+    "cumulative": "cum",
+    "tokens": "tok toks",
     "truncated": "truncation",
     "kl": "kld kldiv",
     "approx": "approximate",
@@ -67,6 +70,6 @@ def words_of(name: str) -> str:
     folder, separator, rest = name.partition("/")
     if separator and folder.lower() == "losses":
         name = rest if re.search(r"(?i)loss|q.?\d?.?val|kl|entropy|clip|alpha|var|grad", rest) else name
-    words = (word.lower() for word in _WORD.findall(_UNITS.sub(" ", name)))
-    spelled = " ".join(_CANONICAL.get(word, word) for word in words)
+    words = _GLUED.sub(r"\1 \2", " ".join(_WORD.findall(_UNITS.sub(" ", name))).lower())
+    spelled = " ".join(_CANONICAL.get(word, word) for word in words.split())
     return " ".join(_PACKAGING.sub(" ", spelled).split())

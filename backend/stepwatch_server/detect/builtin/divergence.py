@@ -26,7 +26,7 @@ from stepwatch_server.detect.condition import (
     per_block,
 )
 from stepwatch_server.detect.finding import Finding, Severity, Threshold
-from stepwatch_server.detect.roles import is_per_episode
+from stepwatch_server.detect.roles import is_adversarial, is_per_episode
 from stepwatch_server.detect.track import RECENT, Outline, Track, jitter, mean, median, quantile
 
 _Q_ROLES = ("q_mean", "q_max", "q_min")
@@ -177,7 +177,7 @@ class Divergence(Detector, frozen=True, kw_only=True, tag="divergence"):
         lost = best + progress / 2
         if best > 0:
             lost = min(lost, max(30 * best, sqrt(best * max(start, best))))
-        # One term may rise for good reasons as others fall, as a GAN's do.
+        # One term may rise for good reasons as others fall.
         factor = self.loss_factor * (10 if track.role == "loss_component" else 1)
         rise = (factor - 1) * abs(best)
         diverged = max(best + rise, best + 6 * noise, lost)
@@ -222,7 +222,7 @@ class Divergence(Detector, frozen=True, kw_only=True, tag="divergence"):
             return inf, inf
         floor = _SMALL_Q if is_q else _SMALL_CRITIC_LOSS if track.role == "critic_loss" else _SMALL_LOSS
         if is_q and _plateau(track.outline) * track.last <= 0:
-            floor *= _TAKE_OFF
+            floor = min(max(_TAKE_OFF * floor, _size_after_take_off(track.outline)), _TAKE_OFF**2 * floor)
         baseline = max(early_size(track.outline, 0.5), floor)
         factor = self.q_factor if is_q else self.rl_loss_factor
         if reward_has_grown(run):
@@ -269,8 +269,11 @@ def _is_covered_by_total(track: Track, run: RunView) -> bool:
 
 
 def _should_fall(track: Track, run: RunView) -> bool:
-    """A supervised loss should fall. In RL the targets move, and any loss may rise for good reasons."""
-    return track.role in ("loss", "loss_component") and not run.first(*_RL_ROLES)
+    """A supervised loss should fall. In RL and GANs the targets move, and any loss may rise."""
+    is_supervised = track.role == "loss" or (
+        track.role == "loss_component" and not is_adversarial(track.metric)
+    )
+    return is_supervised and not run.first(*_RL_ROLES)
 
 
 @per_block
@@ -312,6 +315,13 @@ def _plateau(outline: Outline) -> float:
         if high - low < 0.3 * min(abs(low), abs(high)) and min(abs(low), abs(high)) >= _SMALL_Q / 2:
             return high
     return 0.0
+
+
+@per_block
+def _size_after_take_off(outline: Outline) -> float:
+    """Q idles near 0 until rewards are found. This is its size halfway through the time since."""
+    idle = next((i for i, q in enumerate(outline.medians) if abs(q) >= _SMALL_Q), len(outline))
+    return abs(outline.medians[(idle + len(outline) - 2) // 2]) if idle >= len(outline) // 4 else 0.0
 
 
 def _bound_line(track: Track, bound: float) -> Threshold:

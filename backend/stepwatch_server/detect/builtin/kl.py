@@ -179,9 +179,9 @@ class KlOverflow(Detector, frozen=True, kw_only=True, tag="kl_overflow"):
         ratio_explains = ratio is not None and max(map(abs, ratio.values[-streak:])) >= near
         spread = any(track.nonfinite_streak for track in forward)
         # A scaler's overflow is an infinity or two now and then, or a string of them at the start.
-        lasting = streak >= (
-            SCALER_SETTLING if gradient.count < 5 else 3 if gradient.nonfinite_value == inf else 2
-        )
+        # Hugging Face logs it as NaN, which is known to be a skip once the run has survived one.
+        may_be_a_skip = gradient.nonfinite_value == inf or gradient.nonfinite_count > streak
+        lasting = streak >= (SCALER_SETTLING if gradient.count < 5 else 3 if may_be_a_skip else 2)
         has_scaler = bool(run.first("loss_scale") or run.settings.get("fp16"))
         outcome: tuple[Severity, Diagnosis]
         if spread:

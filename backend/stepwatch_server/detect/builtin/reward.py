@@ -1,6 +1,8 @@
 """Reward that collapses, or that rises only through its shaping."""
 
-from math import ceil, inf, sqrt
+from itertools import groupby
+from math import ceil, inf, pi, sqrt
+from operator import sub
 from typing import ClassVar
 
 from stepwatch_server.detect.builtin.trends import REWARD_ROLES, Summit, roughness, summit
@@ -17,13 +19,16 @@ from stepwatch_server.detect.condition import (
 from stepwatch_server.detect.finding import Finding, Severity, Threshold
 from stepwatch_server.detect.roles import is_per_episode
 from stepwatch_server.detect.spelling import words_of
-from stepwatch_server.detect.track import Outline, Track, mean, trailing
+from stepwatch_server.detect.track import Outline, Track, mean, quantile, trailing
 
 _LASTING_SHARE = 0.03  # of the run so far
 _LONGEST_WAIT = 500  # samples
 _ESTABLISHED = 30  # samples: longer than a rolling mean usually remembers a lucky streak
 _SMALL_REWARD = 0.25  # an agent's first few sparse successes, passing through a rolling mean
 _CHANCE = 3e-6
+_GREEDY_SHARE = 0.1
+_STUCK_BLOCKS = 12
+_DRIFT_LAG = 4  # blocks
 _STANDARD_ERRORS = 5  # the peak is the best of many stretches, so chance alone would give two or three
 
 _COLLAPSE = Diagnosis(
@@ -95,20 +100,32 @@ class RewardCollapse(Detector, frozen=True, kw_only=True, tag="reward_collapse")
         scatter = peak.noise * sqrt(min(track.outline.block_size, 4))
         has_learned = peak.gain > max(0.5 * abs(peak.foot), (1 if is_settled else 3) * scatter)
         # A pretrained policy can lose what it came with. One that starts from scratch often opens with a dip.
-        is_agent = is_per_episode(track.metric) or run.first("critic_loss", "q_mean")
-        if not has_learned and (peak.level <= 0 or (is_agent and not run.first("reference_kl"))):
-            return "warning" if fall.drop >= 0.9 * abs(peak.level) and not fall.could_be_wandering() else None
-        if fall.could_be_luck:
+        is_pretrained = _is_a_language_model(run)
+        is_agent = is_per_episode(track.metric) or (run.first("critic_loss", "q_mean") and not is_pretrained)
+        if not has_learned and (peak.level <= 0 or (is_agent and not is_pretrained)):
+            return "warning" if fall.drop >= 0.9 * abs(peak.level) and not fall.could_be_drift() else None
+        # A greedy policy flips with small changes of Q, so DQN and its kin often forget for a while.
+        is_greedy = run.first("critic_loss") and not run.first("policy_loss")
+        if fall.could_be_luck or fall.is_a_usual_dip() or (is_greedy and fall.share_since < _GREEDY_SHARE):
             return "warning"
-        if not was_established and fall.could_be_wandering():
-            return "warning" if fall.drop >= self.lost * abs(peak.level) else None
+        # Where 0 is the worst score, a pretrained model does not come near it by drift.
+        has_floor = is_pretrained and min(track.outline.means) >= 0
+        if not has_floor and fall.could_be_drift(was_established) and not fall.is_stuck():
+            return "warning" if was_established or fall.drop >= self.lost * abs(peak.level) else None
         exploration = run.first("exploration_rate")
         still_exploring = exploration is not None and exploration.last < exploration.values[0]
         has_better_witness = run.first(*REWARD_ROLES) is not track and track.role != "reward"
         is_slight = is_agent and fall.drop < _SMALL_REWARD
-        if still_exploring or has_better_witness or is_slight or fall.drop < self.lost * abs(peak.level):
+        # A few easy batches can make a young run's peak, so it has to lose more.
+        lost = self.lost if track.count >= _ESTABLISHED else (1 + self.lost) / 2
+        if still_exploring or has_better_witness or is_slight or fall.drop < lost * abs(peak.level):
             return "warning"
         return "critical"
+
+
+def _is_a_language_model(run: RunView) -> bool:
+    length = run.first("length")
+    return bool(run.first("reference_kl") or (length and not is_per_episode(length.metric)))
 
 
 class _Fall:
@@ -121,6 +138,7 @@ class _Fall:
         self._means, self._latest = outline.means, latest
         self._halfway = peak.level - self.drop / 2
         blocks = len(outline)
+        self._lows = self._means[blocks - trailing(self._means, self._halfway.__gt__) :]
         self.start = blocks - max(len(latest), trailing(self._means, (peak.level - self.drop / 4).__gt__))
         self.share_since = 1 - self.start / blocks
         # From when it first came halfway up to when it last stood there.
@@ -140,18 +158,54 @@ class _Fall:
             return False
         error = sqrt(peak.noise**2 / peak.width + roughness(latest) ** 2 / len(latest))
         # A reward that often touched this low in its good days will sometimes do so several times in a row.
-        in_a_row = max(lows, trailing(self._means, self._halfway.__gt__))
+        in_a_row = max(lows, len(self._lows))
         return self.drop > _STANDARD_ERRORS * error and self.low_share**in_a_row < _CHANCE
 
-    def could_be_wandering(self) -> bool:
-        """Many frameworks log a rolling mean, which has little scatter but drifts like a random walk."""
-        before = self._means[max(0, self.start - 60) : self.start]
-        step = roughness(before)
-        if len(before) < 8 or mean([roughness(before[offset::4]) ** 2 for offset in range(4)]) < 2 * step**2:
+    def could_be_drift(self, was_established: bool = False) -> bool:
+        """Whether drift alone explains both the rise and the fall.
+
+        A rolling mean has little scatter but drifts like a random walk, and so does a policy that is not
+        learning. A walk's reach grows with the root of time, so each move is set against that.
+        """
+        means, peak = self._means, self.peak
+        drift = _drift(means[: len(means) - len(self._lows)])
+        if not drift:
             return False
-        path = self._means[self.start - 1 :]
-        speed = max((path[0] - block) / sqrt(2 * lag) for lag, block in enumerate(path[1:], 1))
-        return speed < _STANDARD_ERRORS * step
+        rise = max((block - peak.foot) / sqrt(lag) for lag, block in enumerate(means[: peak.end], peak.width))
+        path = means[max(self.start - 1, 0) :]
+        fall = max((path[0] - max(block, self.level)) / sqrt(lag) for lag, block in enumerate(path[1:], 1))
+        # A brief peak is the luckiest of many, and a short past gives only a rough measure of drift.
+        return max(rise, fall) < (3 if was_established else 6) * drift
+
+    def is_stuck(self) -> bool:
+        """Whether it has stayed at the bottom for longer than it was up, where a walk would have moved on."""
+        lows = self._lows
+        if len(lows) < max(_STUCK_BLOCKS, len(self.good_days)):
+            return False
+        settled = lows[len(lows) // 4 :]
+        lies_still = quantile(settled, 0.9) - quantile(settled, 0.1) < self.drop / 6
+        # Its peak was earned and held, and yet most of the run has been spent back where it began.
+        was_undone = self.peak.gain > 0.75 * self.drop and len(self.good_days) >= _ESTABLISHED
+        return lies_still or (was_undone and len(lows) >= len(self._means) / 2)
+
+    def is_a_usual_dip(self) -> bool:
+        """Whether the run has come back before from a dip at least half as long."""
+        spells = groupby(self.good_days, self._halfway.__gt__)
+        return len(self._lows) <= 2 * max((len(list(dip)) for is_low, dip in spells if is_low), default=0)
+
+
+def _drift(values: list[float]) -> float:
+    """The deviation of one step of the walk that underlies the scatter. A smooth trend does not count."""
+    if len(values) <= 3 * _DRIFT_LAG:
+        return 0.0
+
+    def variance(lag: int) -> float:
+        moves = list(map(sub, values[lag:], values))
+        turns = list(map(sub, moves[lag:], moves))
+        # From the mean absolute turn, so that one real leap does not pass for restlessness.
+        return pi / 4 * mean(list(map(abs, turns))) ** 2
+
+    return sqrt(max(variance(_DRIFT_LAG) - variance(1), 0.0) / (_DRIFT_LAG - 1))
 
 
 class RewardHacking(Detector, frozen=True, kw_only=True, tag="reward_hacking"):
