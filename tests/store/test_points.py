@@ -3,14 +3,17 @@
 import math
 import random
 import uuid
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from stepwatch.wire import Batch, Row, frames_of
 from stepwatch_server.alerts.rulebook import RuleBook
+from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.store import runs, scan, series
+from stepwatch_server.store.database import Database
 from stepwatch_server.store.export import Export
 from stepwatch_server.store.points import chunks, seal
 from stepwatch_server.store.points.downsample import thin
@@ -62,9 +65,8 @@ def random_rows(rng, count):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    for module in (chunks, seal):
-        monkeypatch.setattr(module, "CHUNK_POINTS", 128)
-    monkeypatch.setattr(chunks, "_OUTLINE_FROM", 32)
+    monkeypatch.setattr(chunks, "_LARGEST_CHUNK", 128)
+    monkeypatch.setattr(chunks, "_OUTLINE_BUCKET_POINTS", 8)
     monkeypatch.setattr(scan, "WINDOW_POINTS", 300)
 
 
@@ -150,3 +152,16 @@ def test_max_points_holds_however_small_and_keeps_what_matters_most(db, max_poin
     run = Recorder(db)
     run.log([Row(step, {"x": odd.get(step, 1.0)}) for step in range(100)])
     assert run.read("x", max_points).points.steps.tolist() == steps
+
+
+def test_a_finished_run_takes_under_nine_bytes_a_point_of_the_file(tmp_path):
+    path = tmp_path / "a.db"
+    Database(str(path)).close()
+    empty = path.stat().st_size
+    noise = np.random.default_rng(0).normal(1, 0.1, (40_000, 5)).tolist()
+    with closing(Database(str(path))) as db:
+        run = Recorder(db)
+        run.log(Row(step, dict(zip("vwxyz", values, strict=True))) for step, values in enumerate(noise))
+        run.ingest.report(run.id, Edit(), reported="finished").result()
+        run.seal()
+    assert (path.stat().st_size - empty) / 200_000 < 9

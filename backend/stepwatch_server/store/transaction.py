@@ -7,6 +7,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from stepwatch_server.store.changes import Change, Kind
 
+_PAGES_RELEASED_AT_ONCE = 8192
+
 
 class Reader:
     """A consistent view of the database."""
@@ -39,6 +41,17 @@ class Transaction(Reader):
     def rolled_back(self) -> None:
         while self._undo:
             self._undo.pop()()
+
+    def release_free_space(self) -> None:
+        """Give some of SQLite's unused pages back to the filesystem."""
+        if self.is_postgres:
+            return
+        free = self.connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
+        # The pragma frees a page each time it is stepped, and the driver steps it once.
+        cursor = self.connection.connection.cursor()
+        for _ in range(min(free, _PAGES_RELEASED_AT_ONCE)):
+            cursor.execute("PRAGMA incremental_vacuum(1)")
+        cursor.close()
 
     def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that has the `on_conflict_*` methods."""

@@ -13,9 +13,10 @@ from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.points import chunks
 from stepwatch_server.store.transaction import Reader, Transaction
 
-CHUNK_POINTS = 8192
-_OUTLINE_BUCKETS = 17  # 16 whole buckets of a chunk with consecutive steps, however it is aligned
-_OUTLINE_FROM = 1024  # smaller chunks decode faster than an outline is worth its bytes
+_LARGEST_CHUNK = 32_768
+_SMALLEST_FULL_CHUNK = 256
+_POINTS_IN_MEMORY = 4_000_000  # a seal or a replay holds a chunk of every series at once
+_OUTLINE_BUCKET_POINTS = 1024  # a smaller chunk has no outline: it decodes quickly enough
 _KEYS_PER_STATEMENT = 500
 
 
@@ -71,12 +72,19 @@ def load(reader: Reader, pks: Collection[int]) -> dict[int, Points]:
     }
 
 
-def pack(run: Run, series_pk: int, points: Points) -> Iterator[dict[str, Any]]:
+def full_size(series_count: int) -> int:
+    """How many points fill a chunk. Large ones make a long chart quick; a wide run cannot afford them."""
+    return min(_LARGEST_CHUNK, max(_SMALLEST_FULL_CHUNK, _POINTS_IN_MEMORY // max(series_count, 1)))
+
+
+def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[dict[str, Any]]:
     """Rows for `replace`. This is the slow part, so it is done before the transaction."""
-    for start in range(0, len(points), CHUNK_POINTS):
-        chunk = points[start : start + CHUNK_POINTS]
+    for start in range(0, len(points), size):
+        chunk = points[start : start + size]
         first, last = int(chunk.steps[0]), int(chunk.steps[-1])
-        width = width_for(first, last, _OUTLINE_BUCKETS) if len(chunk) >= _OUTLINE_FROM else None
+        buckets = len(chunk) // _OUTLINE_BUCKET_POINTS
+        # Two more, for the buckets that its ends cut.
+        width = width_for(first, last, buckets + 2) if buckets else None
         yield {
             "run_pk": run.pk,
             "series_pk": series_pk,
