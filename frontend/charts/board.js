@@ -15,7 +15,8 @@ export const MAX_POINTS = 800;
 const DEFAULT_SMOOTHING = 0.6;
 /** Charts that scrolled out of view stay drawn, up to this many. */
 const DORMANT_LIMIT = 24;
-const PASS_INTERVAL_MS = 80;
+const PASS_INTERVAL_MS = 50;
+const LIGHT_PASS_MS = 120;
 const LONGEST_REST_MS = 500;
 const RETRY_MS = 3000;
 /** Drawing pauses this often to let the browser paint and take input. */
@@ -210,8 +211,9 @@ export class Board extends EventTarget {
       }
     }
     if (failed && !this.#signal.aborted) setTimeout(this.#refresh, RETRY_MS);
-    // However fast the points come, drawing them takes at most about two thirds of a core.
-    await pause(Math.min(LONGEST_REST_MS, (performance.now() - started) / 2));
+    // A heavy page rests between passes. A light one is idle until the next batch anyway.
+    const overrun = performance.now() - started - LIGHT_PASS_MS;
+    if (overrun > 0) await pause(Math.min(LONGEST_REST_MS, overrun));
   }
 
   /** @param {Slot} slot @returns {Promise<Figure | null>} null if what is drawn is still right */

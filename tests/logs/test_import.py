@@ -136,7 +136,7 @@ def test_trouble_is_reported_and_the_rest_is_sent(server, import_logs, tmp_path)
     write(tmp_path / "runs/notes.txt", "to do\n")
     output = import_logs(tmp_path / "absent.csv", tmp_path / "runs", exit_code=2)
     assert "absent.csv: No such file or directory" in output
-    assert "[red] : 2 new points" in output
+    assert "[red]\\x1b: 2 new points" in output
     assert "skipped 1: line 3: 'oops'" in output
     assert "Found no metrics in 1" in output
 

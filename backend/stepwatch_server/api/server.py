@@ -2,9 +2,11 @@
 
 import asyncio
 import errno
+import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable
 
 import uvicorn
@@ -65,8 +67,17 @@ def serve(
     # uvicorn raises the signal again when it is done, which would end the process with the database open.
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop_signal, server.handle_exit)
+    _tune_interpreter()
     with _listen(settings.host, settings.port) as listener:
         server.run([listener])
+
+
+def _tune_interpreter() -> None:
+    # Each SQL statement gives up the GIL, and would wait 5 ms to get it back from a busy thread.
+    sys.setswitchinterval(0.001)
+    # Requests make many short-lived objects and few cycles, and what is loaded by now lives for good.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from stepwatch_server.store.changes import Change
 
 _PING_SECONDS = 10
-_MIN_GAP_SECONDS = 0.05  # changes that come faster share one event
+_MIN_GAP_SECONDS = 0.03  # changes that come faster share one event
 _HELLO = "retry: 1000\nevent: hello\ndata: {}\n\n"
 _PING = "event: ping\ndata: {}\n\n"
 

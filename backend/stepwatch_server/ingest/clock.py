@@ -23,7 +23,7 @@ from stepwatch_server.store.transaction import Transaction
 _TICK_SECONDS = 1.0
 _BLACKOUT_SECONDS = 15  # a longer gap between ticks means that this machine was frozen or asleep
 _ACTIVE_SECONDS = 5
-_BATCHES_PER_SECOND = 350  # the load that advised flush intervals aim for
+_BATCHES_PER_SECOND = 320  # the load that advised flush intervals aim for
 _FLUSH_INTERVALS = (0.05, 5.0)
 
 
