@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from tests.browser.charts import Chart
 from tests.browser.runs import add_run, button, healthy_rows, overflow_rows
+from tests.support.waiting import wait_for
 
 AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
 SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
@@ -39,6 +40,11 @@ def test_no_page_has_a_serious_fault_or_scrolls_sideways(new_page, start_server,
         assert page.evaluate(SERIOUS) == [], page.url
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), page.url
 
+    def scroll_to_drawn_chart():
+        """On a phone the incident, once it has loaded, pushes the charts out of view, where none is drawn."""
+        page.evaluate("document.querySelector('.chart')?.scrollIntoView({block: 'center'})")
+        return page.locator(".main-svg").count()
+
     expect(page.get_by_text("Send your first run")).to_be_visible()
     check()
 
@@ -64,6 +70,8 @@ def test_no_page_has_a_serious_fault_or_scrolls_sideways(new_page, start_server,
     }
     for path, sign_of_life in pages.items():
         page.evaluate(NAVIGATE, path)
+        if sign_of_life == ".main-svg":
+            wait_for(scroll_to_drawn_chart)
         page.locator(sign_of_life).first.wait_for()
         check()
     button(page, "Add a channel").click()

@@ -17,6 +17,7 @@ from trl import GRPOConfig
 import stepwatch
 from stepwatch.integrations.transformers import StepwatchCallback
 from tests.support.client import attempts, events, points, snippet
+from tests.support.waiting import wait_for
 
 WORDS = ["<pad>", "<eos>", *"abcdef"]
 QUIET = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "logging_steps": 1, "output_dir": "out"}
@@ -130,6 +131,7 @@ def test_requests_save_and_stop(live, request_of):
 def test_a_users_own_run_stays_open_and_records_a_failure(live):
     with pytest.raises(ZeroDivisionError), stepwatch.init() as run:  # noqa: PT012
         trainer_with(StepwatchCallback(run), max_steps=1).train()
+        wait_for(lambda: points(live, run.id, "train_loss"))
         assert live.get(f"/runs/{run.id}")["status"] == "running"
         trainer_with(StepwatchCallback(run), AtSteps({2: lambda: 1 / 0})).train()
     assert live.get(f"/runs/{run.id}")["status"] == "failed"
