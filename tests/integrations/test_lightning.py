@@ -8,7 +8,16 @@ from lightning.pytorch.callbacks import LambdaCallback
 from torch.utils.data import DataLoader
 
 from stepwatch.integrations.lightning import StepwatchCallback
-from tests.support.client import ask, attempts, events, points, snippet, start_script, wait_for_script
+from tests.support.client import (
+    ask,
+    attempts,
+    events,
+    points,
+    run_script,
+    snippet,
+    start_script,
+    wait_for_script,
+)
 from tests.support.server import new_id
 from tests.support.waiting import wait_for
 
@@ -119,6 +128,29 @@ def test_requests_save_and_stop(live, request_of):
     (saved,) = events(live, callback.run.id, "checkpoint")
     assert torch.load(saved["text"])["global_step"] == saved["step"] == 2
     assert live.get(f"/runs/{callback.run.id}")["status"] == "stopped"
+
+
+def test_it_works_under_lightnings_older_name(live, tmp_path):
+    run_id = new_id()
+    source = """
+        import sys
+        import pytorch_lightning as pl
+        import torch
+        from stepwatch.integrations.lightning import StepwatchCallback
+
+        class Model(pl.LightningModule):
+            def training_step(self, batch):
+                self.log("loss", batch.sum())
+
+            def configure_optimizers(self):
+                return None
+
+        callbacks = [StepwatchCallback(id=sys.argv[1])]
+        trainer = pl.Trainer(accelerator="cpu", max_epochs=1, log_every_n_steps=1, callbacks=callbacks)
+        trainer.fit(Model(), torch.utils.data.DataLoader([1.0, 2.0]))
+    """
+    run_script(tmp_path, source, run_id)
+    assert points(live, run_id, "loss") == [(0, 1), (1, 2)]
 
 
 @pytest.mark.long

@@ -2,16 +2,27 @@
 
 import math
 import os
+import sys
 from argparse import Namespace
 from collections.abc import Mapping
-from typing import Any
-
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.loggers import Logger
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from stepwatch.client.run import Run
 from stepwatch.integrations._session import Session, contained
+
+# Lightning comes under two names, and each refuses the other's callbacks. Follow the program's choice.
+_HAS_OLDER_NAME = "lightning" not in sys.modules and (
+    "pytorch_lightning" in sys.modules or not find_spec("lightning")
+)
+if TYPE_CHECKING or not _HAS_OLDER_NAME:
+    from lightning.pytorch import Callback, LightningModule, Trainer
+    from lightning.pytorch.callbacks import ModelCheckpoint
+    from lightning.pytorch.loggers import Logger
+else:
+    from pytorch_lightning import Callback, LightningModule, Trainer
+    from pytorch_lightning.callbacks import ModelCheckpoint
+    from pytorch_lightning.loggers import Logger
 
 __all__ = ["StepwatchCallback"]
 
