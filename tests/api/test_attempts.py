@@ -1,6 +1,9 @@
 """Restarts and ranks."""
 
 import json
+import time
+
+import pytest
 
 from tests.support.waiting import wait_for
 
@@ -151,3 +154,40 @@ def test_a_stop_waits_for_every_rank_that_sent_heartbeats(each_server, run_id):
         status_after(each_server, run_id, status=status, launch="job", rank=rank) for rank, status in endings
     ]
     assert seen == ["running", "running", "stopped"]
+
+
+def start_two_launches(server, run_id, ending):
+    """A trainer that sends heartbeats, and a second launch that logs over its first steps and ends."""
+    server.api.post(f"/runs/{run_id}/heartbeat", json={"launch": "trainer"})
+    server.log(run_id, flat(1, range(10)), launch="trainer")
+    server.log(run_id, flat(2, range(3)), launch="other")
+    assert status_after(server, run_id, status=ending, launch="other") == ending
+
+
+@pytest.mark.parametrize("ending", ["finished", "failed"])
+def test_a_trainer_that_outlives_a_second_launch_is_watched_again(each_server, run_id, ending):
+    server = each_server
+    start_two_launches(server, run_id, ending)
+    server.log(run_id, flat(1, [10]), launch="trainer")
+
+    run = server.get(f"/runs/{run_id}")
+    assert (run["status"], run["step"], run["health"]) == ("running", 10, "ok")
+    assert server.series(run_id, "x")["values"] == [1] * 11
+    assert server.series(run_id, "x", attempt=1)["values"] == [2] * 3
+    assert status_after(server, run_id, status="failed", launch="trainer") == "failed"
+    assert status_after(server, run_id, launch="resumed") == "running"
+
+
+def test_a_hung_trainer_or_its_old_spool_does_not_take_the_run_back(server, run_id):
+    before = time.time()
+    start_two_launches(server, run_id, "finished")
+    server.api.post(f"/runs/{run_id}/heartbeat", json={"launch": "trainer"})
+    late = {"rows": [{"step": 10, "metrics": {"x": 1}, "time": before}], "launch": "trainer"}
+    assert server.api.post(f"/runs/{run_id}/points", json=late).json()["status"] == "finished"
+    assert server.series(run_id, "x")["values"] == [2] * 3
+
+
+def test_more_of_an_imported_logs_first_attempt_does_not_reopen_the_run(server, run_id):
+    server.log(run_id, flat(1, [0]), launch="first")
+    assert status_after(server, run_id, status="finished", launch="second") == "finished"
+    assert server.log(run_id, flat(1, [1]), launch="first")["status"] == "finished"

@@ -40,6 +40,26 @@ def attempt_of(tx: Transaction, run: Run, live: LiveRun, sender: Sender, now: fl
     return next(attempt for attempt in live.attempts if attempt.launch == launch)
 
 
+def resume_if_outliving(
+    tx: Transaction, run: Run, live: LiveRun, attempt: Attempt, logged_at: float, now: float
+) -> None:
+    """Make an earlier attempt the newest again if it is still training after the newest has gone.
+
+    Otherwise an evaluation, or a second launch by mistake, would leave the real job unwatched. It takes new
+    points, since a hung process sends heartbeats too, and a dead one's spool holds only old points.
+    """
+    newest = live.attempts[-1]
+    if attempt == newest or run.status == "running" or logged_at <= max(run.last_seen, newest.started):
+        return
+    if not ranks.any_enrolled(tx, run, attempt):
+        return
+    runs.move_attempt(tx, attempt, started=logged_at)
+    live.attempts = runs.attempts_of(tx, run)
+    live.invalidate_others(tx, run)
+    tx.announce("timeline", run.id)
+    status.restart(tx, run, now, "an earlier launch is still training", sends_heartbeats=True)
+
+
 def enrol(tx: Transaction, run: Run, live: LiveRun, attempt: Attempt, rank: int) -> None:
     """Note a rank that sends heartbeats, and is therefore expected to say how it ends."""
     if (attempt.pk, rank) not in live.enrolled:

@@ -131,7 +131,8 @@ class Ingest:
         rules = self._rulebook.current(tx)
         live.current_engine(tx, run, rules)
         added = appending.append(tx, run, live, frames, attempt.pk, batch.rank, now)
-        progress = self._progress(tx, run, added, now) if attempt == live.attempts[-1] else {}
+        attempts.resume_if_outliving(tx, run, live, attempt, added.last_time, now)
+        progress = self._progress(tx, run, added, now) if attempt.pk == live.attempts[-1].pk else {}
         runs.change(
             tx,
             run,

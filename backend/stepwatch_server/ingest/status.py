@@ -36,10 +36,12 @@ def report(tx: Transaction, run: Run, rules: RuleSet, status: Status, reason: st
     lifecycle.resolve(tx, run, liveness.CLOCK_RULES, now)
 
 
-def restart(tx: Transaction, run: Run, now: float) -> None:
-    """A new attempt has begun, with a pace of its own."""
-    runs.change(tx, run, pace=pace.starting(now), last_seen=now, sends_heartbeats=False)
-    change(tx, run, "running", None, now)
+def restart(
+    tx: Transaction, run: Run, now: float, reason: str | None = None, sends_heartbeats: bool = False
+) -> None:
+    """Another attempt has become the newest, with a pace of its own."""
+    runs.change(tx, run, pace=pace.starting(now), last_seen=now, sends_heartbeats=sends_heartbeats)
+    change(tx, run, "running", reason, now)
     lifecycle.resolve(tx, run, PRESENCE_RULES, now)
 
 

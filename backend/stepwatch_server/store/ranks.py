@@ -13,6 +13,11 @@ def enrol(tx: Transaction, run: Run, attempt: Attempt, rank: int) -> None:
     )
 
 
+def any_enrolled(tx: Transaction, run: Run, attempt: Attempt) -> bool:
+    query = select(ranks.c.rank).where(ranks.c.run_pk == run.pk, ranks.c.attempt_pk == attempt.pk)
+    return tx.execute(query).first() is not None
+
+
 def end(tx: Transaction, run: Run, attempt: Attempt, rank: int, ending: Status) -> list[Status | None]:
     """Note one rank's ending. Returns every enrolled rank's, with None for those that have not said."""
     own = (ranks.c.run_pk == run.pk, ranks.c.attempt_pk == attempt.pk)

@@ -197,3 +197,7 @@ def attempts_of(reader: Reader, run: Run) -> list[Attempt]:
 
 def add_attempt(tx: Transaction, run: Run, launch: str, started: float) -> None:
     tx.execute(attempts.insert(), {"run_pk": run.pk, "launch": launch, "started": started})
+
+
+def move_attempt(tx: Transaction, attempt: Attempt, started: float) -> None:
+    tx.execute(update(attempts).where(attempts.c.pk == attempt.pk).values(started=started))
