@@ -31,9 +31,9 @@ def python_of(tracker: str) -> Path:
 
 
 def run(python: Path, *arguments: str) -> str:
-    done = subprocess.run(
-        [python, *arguments], cwd=ROOT, env={**os.environ, **OFFLINE}, capture_output=True, text=True
-    )
+    # pip compiles the peers as it installs them. The checkout must be allowed its bytecode too.
+    variables = {**os.environ, **OFFLINE, "PYTHONDONTWRITEBYTECODE": ""}
+    done = subprocess.run([python, *arguments], cwd=ROOT, env=variables, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{' '.join(arguments)} failed:\n{done.stderr[-4000:]}")
     return done.stdout

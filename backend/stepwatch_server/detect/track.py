@@ -59,11 +59,10 @@ class Outline(msgspec.Struct, dict=True):
 
     def _merge_pairs(self) -> None:
         # A pair's median borrows a neighbour, so that a lone spike drops out instead of spreading.
-        starts = range(0, MAX_BLOCKS, 2)
-        self.medians = [
-            median(self.medians[i : i + 3] if i + 3 <= MAX_BLOCKS else self.medians[-3:]) for i in starts
-        ]
-        self.means = [(self.means[i] + self.means[i + 1]) / 2 for i in starts]
+        medians, means = self.medians, self.means
+        triples = zip(medians[::2], medians[1::2], [*medians[2::2], medians[-3]], strict=True)
+        self.medians = [sorted(triple)[1] for triple in triples]
+        self.means = [(first + second) / 2 for first, second in zip(means[::2], means[1::2], strict=True)]
         self.steps = self.steps[::2]
         self.block_size *= 2
 

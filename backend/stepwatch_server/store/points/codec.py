@@ -57,7 +57,7 @@ def encode_outline(points: Points) -> bytes:
 
 def decode_outlines(outlines: Sequence[bytes]) -> Points:
     records = np.frombuffer(b"".join(outlines), _OUTLINE_POINT)
-    return Points(records["step"].copy(), records["value"].copy(), records["millis"].copy())
+    return Points(records["step"], records["value"], records["millis"])
 
 
 # Metrics that are logged together have the same steps and times.
