@@ -62,6 +62,15 @@ def test_a_full_queue_pushes_back_and_then_recovers(db):
     assert stored_ids(db) == ["a", "c"]
 
 
+def test_urgent_work_passes_a_full_queue(db):
+    order = []
+    with writer_held(db):
+        queued = db.submit(lambda tx: order.append("batch"), size=writer.MAX_QUEUED_BYTES)
+        db.submit(lambda tx: order.append("page"), urgent=True)
+    queued.result()
+    assert order == ["page", "batch"]
+
+
 def test_a_reader_sees_one_snapshot(db):
     db.write(create("a"))
     with db.read() as reader:

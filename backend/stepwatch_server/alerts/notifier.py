@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from stepwatch_server.alerts import channels, delivery, paging, posting
-from stepwatch_server.errors import Busy, Unavailable
+from stepwatch_server.errors import Unavailable
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.settings import Settings
 from stepwatch_server.store import outbox
@@ -104,7 +104,7 @@ class Notifier:
         async def serve(channel_id: int) -> None:
             try:
                 await self._serve(courier, channel_id)
-            except (Busy, Unavailable):
+            except Unavailable:
                 await asyncio.sleep(_PAUSE)
             except Exception:
                 log.exception("delivery to channel %d failed", channel_id)
@@ -151,8 +151,9 @@ class Notifier:
         while True:
             try:
                 return await self._write(lambda tx: outbox.settle(tx, claim, outcome))
-            except (Busy, Unavailable):
+            except Unavailable:
                 await asyncio.sleep(_PAUSE)
 
     async def _write(self, work: Callable[[Transaction], T]) -> T:
-        return await asyncio.wrap_future(self._db.submit(work))
+        # A page must not wait behind a backlog of batches.
+        return await asyncio.wrap_future(self._db.submit(work, urgent=True))

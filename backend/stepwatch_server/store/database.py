@@ -53,13 +53,16 @@ class Database:
         except PoolTimeout:
             raise Unavailable("the database is slow, and every connection to it is in use") from None
 
-    def submit(self, work: Callable[[Transaction], T], *, run_id: str = "", size: int = 0) -> Future[T]:
+    def submit(
+        self, work: Callable[[Transaction], T], *, run_id: str = "", size: int = 0, urgent: bool = False
+    ) -> Future[T]:
         """Queue `work`; the future resolves after the commit.
 
         `work` runs on the writing thread, and again after a deadlock, so it must not wait on anything.
         `run_id` names the run that it locks, and `size` the bytes that it holds while queued.
+        `urgent` work goes before the rest and is never refused, so there must be little of it.
         """
-        return self.writer.submit(work, run_id, size)
+        return self.writer.submit(work, run_id, size, urgent)
 
     def write(self, work: Callable[[Transaction], T], *, run_id: str = "") -> T:
         """Like `submit`, but waits for the commit."""

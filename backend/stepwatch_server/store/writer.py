@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 MAX_QUEUED_JOBS = 2000
 MAX_QUEUED_BYTES = 128 * 1024 * 1024
-_MAX_GROUP = 60  # PostgreSQL slows down past 64 savepoints in a transaction
+_MAX_GROUP = 16  # enough to share a sync; each job of a group waits for all the others
 _TRIES = 3
 _DEADLOCK = "40P01"
 
@@ -51,6 +51,7 @@ class Writer:
         self._engine = engine
         self._changes = changes
         self._queue: deque[_Job] = deque()
+        self._urgent: deque[_Job] = deque()
         self._queued_bytes = 0
         self._closing = False
         self._queue_changed = threading.Condition()
@@ -65,14 +66,17 @@ class Writer:
     def depth(self) -> int:
         return len(self._queue)
 
-    def submit(self, work: Callable[[Transaction], T], order: str, size: int) -> Future[T]:
+    def submit(self, work: Callable[[Transaction], T], order: str, size: int, urgent: bool) -> Future[T]:
         job = _Job(work, order, size)
         with self._queue_changed:
             if self._closing:
                 raise Unavailable("the server is shutting down")
-            if len(self._queue) >= MAX_QUEUED_JOBS or self._queued_bytes >= MAX_QUEUED_BYTES:
+            if urgent:
+                self._urgent.append(job)
+            elif len(self._queue) >= MAX_QUEUED_JOBS or self._queued_bytes >= MAX_QUEUED_BYTES:
                 raise Busy("the write queue is full")
-            self._queue.append(job)
+            else:
+                self._queue.append(job)
             self._queued_bytes += size
             self._queue_changed.notify()
         return job.future
@@ -100,8 +104,9 @@ class Writer:
 
     def _next_group(self) -> list[_Job]:
         with self._queue_changed:
-            self._queue_changed.wait_for(lambda: self._queue or self._closing)
-            group = [self._queue.popleft() for _ in range(min(len(self._queue), _MAX_GROUP))]
+            self._queue_changed.wait_for(lambda: self._urgent or self._queue or self._closing)
+            queue = self._urgent or self._queue
+            group = [queue.popleft() for _ in range(min(len(queue), _MAX_GROUP))]
             self._queued_bytes -= sum(job.size for job in group)
             return group
 
