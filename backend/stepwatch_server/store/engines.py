@@ -73,7 +73,8 @@ def reading_engine(url: URL) -> Engine:
     if url.get_backend_name() == "postgresql":
         return create_engine(url, isolation_level="REPEATABLE READ", pool_pre_ping=True, max_overflow=15)
     engine = create_engine(url, pool_size=8, max_overflow=-1, connect_args={"timeout": 30})
-    _set_up_sqlite(engine, ["query_only=ON"], begin="BEGIN")
+    # Any write empties a reader's page cache, and growing one costs more than reading from the OS's.
+    _set_up_sqlite(engine, ["query_only=ON", "cache_size=64"], begin="BEGIN")
     return engine
 
 
