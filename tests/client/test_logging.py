@@ -296,7 +296,7 @@ def test_the_commit_and_the_command_are_recorded(live, tmp_path):
 def test_importing_loads_nothing_and_logging_loads_nothing_heavy(live, tmp_path):
     source = """
         import sys, stepwatch
-        print([name for name in sys.modules if name.startswith(("stepwatch.", "msgspec", "urllib3"))])
+        print([name for name in sys.modules if name.startswith(("stepwatch.", "msgspec", "http"))])
         with stepwatch.init() as run:
             run.log({"x": 1.0})
         print([name for name in ("torch", "numpy", "rich", "stepwatch_server") if name in sys.modules])

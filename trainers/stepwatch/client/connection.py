@@ -1,21 +1,22 @@
 """A kept-alive HTTP connection that costs the trainer as little of the GIL as it can.
 
 A whole request through urllib3 takes six times the CPU of the exchange itself, mostly on headers: at ten
-batches a second, 1% of a Python-bound trainer. So urllib3 only connects, the request is written here, and
-the plain 200 that nearly every request gets is recognised by one pattern. http.client parses all others.
+batches a second, 1% of a Python-bound trainer. So the request is written here, and the plain 200 that nearly
+every request gets is recognised by one pattern. http.client connects, and parses all other replies.
 """
 
 import contextlib
 import http.client
 import re
+import selectors
+import time
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
-from urllib3.connection import HTTPConnection, HTTPSConnection
-
 _CONNECT_SECONDS = 5.0
+_FRESH_SECONDS = 1.0  # servers let a connection idle for longer than this
 _PIECE_BYTES = 1 << 16
 
 _HARMLESS_HEADERS = rb"(?:(?!content-length:|transfer-encoding:|connection: *close)[^\r\n]+\r\n)*"
@@ -33,22 +34,24 @@ class Reply(NamedTuple):
 
 
 class Connection:
-    """For one thread at a time. Raises OSError, or an HTTP error of http.client or urllib3."""
+    """For one thread at a time. Raises OSError, or http.client's HTTPException."""
 
     def __init__(self, url: SplitResult, timeout: float) -> None:
         if url.scheme not in ("http", "https") or not url.hostname:
             raise ValueError("not an HTTP address")
-        kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
+        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
         self._link: Any = kind(
             url.hostname, url.port or kind.default_port, timeout=min(_CONNECT_SECONDS, timeout)
         )
         self._timeout = timeout
+        self._last_used = 0.0
 
     def exchange(self, request: bytes) -> Reply:
-        if not self._link.is_connected:  # also when the server has closed an idle connection
+        if not self._is_open():
             self._link.close()
             self._link.connect()
             self._link.sock.settimeout(self._timeout)
+        self._last_used = time.monotonic()
         # A proxy may refuse a large body and hang up before it has all of it. Its answer says why.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             self._link.sock.sendall(request)
@@ -63,6 +66,16 @@ class Connection:
         response.begin()
         headers = {name.lower(): value for name, value in response.getheaders()}
         return Reply(response.status, headers, self._pieces_of(response))
+
+    def _is_open(self) -> bool:
+        if self._link.sock is None:
+            return False
+        if time.monotonic() - self._last_used < _FRESH_SECONDS:
+            return True  # each system call costs the trainer a handover of the GIL
+        # Between requests, there is only something to read if the server has hung up.
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._link.sock, selectors.EVENT_READ)
+            return not selector.select(0)
 
     def _pieces_of(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
         while piece := response.read(_PIECE_BYTES):

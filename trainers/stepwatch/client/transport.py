@@ -12,14 +12,13 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
-import urllib3
 
 from stepwatch import wire
 from stepwatch.client.connection import Connection, Reply
 
 DEFAULT_URL = "http://127.0.0.1:8750"
 
-_NETWORK_ERRORS = (OSError, ValueError, http.client.HTTPException, urllib3.exceptions.HTTPError)
+_NETWORK_ERRORS = (OSError, ValueError, http.client.HTTPException)
 _PASSING_STATUSES = frozenset({408, 425, 429})
 _MAX_RETRY_AFTER = 300.0
 
@@ -172,7 +171,4 @@ def _retry_after(reply: Reply) -> float | None:
 
 
 def _cause_of(error: BaseException) -> str:
-    """The innermost reason, without the object addresses that urllib3 wraps around it."""
-    while inner := error.__cause__ or next((a for a in error.args if isinstance(a, BaseException)), None):
-        error = inner
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
