@@ -21,8 +21,8 @@ _STEPWATCH_ONLY = {
     "replicas": replicas.measure,
     "faults": faults.measure,
 }
-_MEASURES = (*_SHARED, "chart10", *_STEPWATCH_ONLY)
-_REPEATED = ("ingest", "loop")  # the others repeat within themselves
+_MEASURES = ("footprint", "ingest", "loop", "viewed", "chart", "chart10", *_STEPWATCH_ONLY)
+_REPEATED = ("ingest", "loop", "viewed")  # the others repeat within themselves
 
 # Figure -> tracker -> one value per repeat.
 Results = dict[str, dict[str, list[float]]]

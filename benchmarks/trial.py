@@ -2,6 +2,7 @@
 
 import json
 import math
+import multiprocessing
 import statistics
 import sys
 import tempfile
@@ -72,6 +73,23 @@ def loop(tracker: Tracker) -> Figures:
     }
 
 
+def viewed(tracker: Tracker) -> Figures:
+    """The loop again, while another process reads a chart: Stepwatch then sends five times as often."""
+
+    def view(url: str) -> None:
+        for _ in range(30):
+            wait_until(lambda: tracker.chart(url, "loop", workload.CHARTED))
+            time.sleep(1)
+
+    with tracker.serve() as served:
+        viewer = multiprocessing.get_context("fork").Process(target=view, args=[served.url], daemon=True)
+        viewer.start()
+        with tracker.run(served.url, "loop") as log:
+            with_logging = _time_lost(log)
+        viewer.kill()
+    return {"... while its chart is open (%)": [100 * (with_logging - _time_lost(lambda *_: None))]}
+
+
 def _time_lost(log: Log, first_step: int = 0) -> float:
     """The time that a busy loop spends in `log()` or waiting for the GIL, as a share of its work."""
     rows = list(workload.rows(1000))
@@ -112,6 +130,7 @@ def chart(tracker: Tracker, points: int = 1_000_000) -> Figures:
 MEASURES: dict[str, Callable[[Tracker], Figures]] = {
     "ingest": ingest,
     "loop": loop,
+    "viewed": viewed,
     "chart": chart,
     "chart10": lambda tracker: chart(tracker, 10_000_000),
 }

@@ -1,7 +1,8 @@
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
 from typing import Any
 
 from benchmarks.serving import Served, fetch, fetch_json, free_port, serving
@@ -37,6 +38,15 @@ class Trackio(Tracker):
 
     def chart(self, url: str, name: str, metric: str) -> bytes:
         return fetch(f"{url}/api/get_logs_batch", {"project": _PROJECT, "runs": [{"run": name}]})
+
+    def load(self, url: str, name: str, metric: str, values: Iterable[float]) -> None:
+        # Flooded, its client diverts rows to a local file and finishes without them.
+        rows = (
+            {"project": _PROJECT, "run": name, "metrics": {metric: value}, "step": step}
+            for step, value in enumerate(values)
+        )
+        while batch := list(islice(rows, 10_000)):
+            fetch(f"{url}/api/bulk_log?write_token={_TOKEN}", {"logs": batch, "hf_token": None})
 
     def _points(self, url: str, name: str, metric: str, **filters: int) -> Any:
         query = {"project": _PROJECT, "run": name, "metric_name": metric, **filters}

@@ -10,6 +10,7 @@ import pytest
 from stepwatch import limits, wire
 from tests.support.programs import require_program
 from tests.support.server import new_id
+from tests.support.waiting import wait_for
 
 GOOD_ROW = '{"step": 1, "metrics": {"a": 1}}'
 
@@ -188,3 +189,12 @@ def test_too_many_metrics_are_refused_and_the_run_carries_on(server):
     reply = post(server, run_id, json.dumps({"rows": [flood], "writer": "w", "seq": 1}))
     assert (reply.status_code, "50,000 per run" in reply.text) == (413, True)
     assert server.log(run_id, [(2, {"x": 2})], writer="w", seq=1)["stored"] == 1
+
+
+def test_a_run_is_advised_to_send_quickly_only_while_it_is_being_read(server, run_id):
+    def advice():
+        return server.api.post(f"/runs/{run_id}/points", json={"rows": []}).json()["flush_interval"]
+
+    assert server.log(run_id, [(0, {"x": 1})])["flush_interval"] == 0.5
+    wait_for(lambda: server.series(run_id, "x") and advice() < 0.5)
+    wait_for(lambda: advice() == 0.5)

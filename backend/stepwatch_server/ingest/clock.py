@@ -13,6 +13,7 @@ from stepwatch_server.detect.liveness import CLOCK_RULES, judge_liveness
 from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.errors import Unavailable
 from stepwatch_server.ingest import pace, replay, status
+from stepwatch_server.ingest.cadence import Cadence
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.store import alerts, runs
 from stepwatch_server.store.alerts import Alert
@@ -23,8 +24,6 @@ from stepwatch_server.store.transaction import Transaction
 _TICK_SECONDS = 1.0
 _BLACKOUT_SECONDS = 15  # a longer gap between ticks means that this machine was frozen or asleep
 _ACTIVE_SECONDS = 5
-_BATCHES_PER_SECOND = 320  # the load that advised flush intervals aim for
-_FLUSH_INTERVALS = (0.05, 5.0)
 
 
 class _Ruling(NamedTuple):
@@ -34,14 +33,14 @@ class _Ruling(NamedTuple):
 
 
 class Clock(Periodic):
-    def __init__(self, db: Database, rulebook: RuleBook, lost_after: float) -> None:
+    def __init__(self, db: Database, rulebook: RuleBook, cadence: Cadence, lost_after: float) -> None:
         super().__init__("clock", min(_TICK_SECONDS, lost_after / 4), self._tick)
         self._db = db
         self._rulebook = rulebook
+        self._cadence = cadence
         self._lost_after = lost_after
         self._listening_since = self._last_tick = time.time()
         self._contexts: dict[tuple[int, int], RunContext] = {}
-        self.flush_interval = _FLUSH_INTERVALS[0]
 
     def _tick(self) -> None:
         now = time.time()
@@ -68,8 +67,7 @@ class Clock(Periodic):
                 _edition(run): self._contexts.get(_edition(run)) or replay.context_of(reader, run)
                 for run in running
             }
-        active = sum(now - run.last_seen < _ACTIVE_SECONDS for run in running)
-        self.flush_interval = min(max(active / _BATCHES_PER_SECOND, _FLUSH_INTERVALS[0]), _FLUSH_INTERVALS[1])
+        self._cadence.update(active_runs=sum(now - run.last_seen < _ACTIVE_SECONDS for run in running))
         due = [
             run
             for run in running

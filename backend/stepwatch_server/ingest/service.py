@@ -10,6 +10,7 @@ from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.ingest import appending, attempts, editing, judging, pace, status
 from stepwatch_server.ingest.appending import Appended
 from stepwatch_server.ingest.attempts import Sender
+from stepwatch_server.ingest.cadence import Cadence
 from stepwatch_server.ingest.clock import Clock
 from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.janitor import Janitor
@@ -40,7 +41,8 @@ class Ingest:
         self._lost_after = lost_after
         self._live = LiveRuns()
         self._janitor = Janitor(db, rulebook, self._live)
-        self.clock = Clock(db, rulebook, lost_after)
+        self.cadence = Cadence()
+        self.clock = Clock(db, rulebook, self.cadence, lost_after)
 
     def start(self) -> None:
         self._janitor.start()

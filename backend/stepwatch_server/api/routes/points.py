@@ -69,19 +69,20 @@ async def add_points(run_id: RunId, request: Request, app: App) -> Response:
     columnar = request.headers["content-type"].startswith(wire.CONTENT_TYPE)
     parse = validation.batch_from_columns if columnar else validation.batch_from_json
     batch = parse(body) if len(body) < _PARSE_INLINE_BYTES else await run_in_threadpool(parse, body)
-    return _reply(await wrap_future(app.ingest.add_batch(run_id, batch)), app)
+    return _reply(await wrap_future(app.ingest.add_batch(run_id, batch)), run_id, app)
 
 
 @router.post("/runs/{run_id}/heartbeat", response_model=ReceiptReply)
 async def heartbeat(run_id: RunId, app: App, body: SenderBody | None = None) -> Response:
     """Say that the trainer is alive. A run that has sent one turns `lost`, and pages, if it goes silent."""
-    return _reply(await wrap_future(app.ingest.heartbeat(run_id, (body or SenderBody()).sender())), app)
+    receipt = await wrap_future(app.ingest.heartbeat(run_id, (body or SenderBody()).sender()))
+    return _reply(receipt, run_id, app)
 
 
-def _reply(receipt: Receipt, app: Services) -> Response:
+def _reply(receipt: Receipt, run_id: str, app: Services) -> Response:
     requests = [
         {name: getattr(asked, name) for name in RequestReply.model_fields} for asked in receipt.requests
     ]
     return TrustedJSON(
-        {**receipt._asdict(), "requests": requests, "flush_interval": app.ingest.clock.flush_interval}
+        {**receipt._asdict(), "requests": requests, "flush_interval": app.ingest.cadence.interval_for(run_id)}
     )

@@ -80,6 +80,7 @@ def get_series(run_id: RunId, query: Annotated[OneSeriesQuery, Query()], app: Ap
             reader, run, [query.metric], query.selection(), query.max_points, query.bucket_width
         )
         [chart] = _charts(reader, run, [_required(found)], query)
+    app.ingest.cadence.note_read(run_id)
     return TrustedJSON(chart)
 
 
@@ -94,6 +95,7 @@ def get_many_series(run_id: RunId, query: Annotated[ManySeriesQuery, Query()], a
             reader, run, query.metric, query.selection(), query.max_points, query.bucket_width
         )
         charts = _charts(reader, run, found, query)
+    app.ingest.cadence.note_read(run_id)
     return TrustedJSON({"series": charts})
 
 
