@@ -22,7 +22,7 @@ _STEPWATCH_ONLY = {
     "faults": faults.measure,
 }
 _MEASURES = ("footprint", "ingest", "loop", "viewed", "chart", "chart10", *_STEPWATCH_ONLY)
-_REPEATED = ("ingest", "loop", "viewed")  # the others repeat within themselves
+_REPEATED = ("ingest", "loop", "viewed", "fleet", "replicas")  # the others repeat within themselves
 
 # Figure -> tracker -> one value per repeat.
 Results = dict[str, dict[str, list[float]]]
