@@ -28,7 +28,10 @@ _WATCH_PAINTS = """
 window.paints = [];
 let waiting = false;
 const inView = (element) => element.getBoundingClientRect().top < innerHeight;
-const lastStep = (plot) => Math.max(-1, ...(plot.data ?? []).map((trace) => trace.x.at(-1) ?? -1));
+const lastStep = (plot) => Math.max(
+  plot.parentElement.querySelector(".tail").dataset.step ?? -1,
+  ...(plot.data ?? []).map((trace) => trace.x.at(-1) ?? -1),
+);
 new MutationObserver(() => {
   if (waiting) return;
   waiting = true;

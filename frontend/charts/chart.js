@@ -11,9 +11,11 @@ import { plural } from "../lib/format.js";
 import { severityBadge } from "../ui/badges.js";
 import { iconButton, picker } from "../ui/controls.js";
 import { nearestIndex } from "./curves.js";
+import { themeValue } from "./palette.js";
 import { toPlot, valuesOf } from "./plot.js";
 import { legend, tooltip } from "./readout.js";
-import { chooseScale } from "./scale.js";
+import { chooseScale, makeScale } from "./scale.js";
+import { Tail } from "./tail.js";
 import { makeXAxis } from "./x-axis.js";
 
 /** @type {[ScaleName, string][]} */
@@ -33,6 +35,7 @@ const KEYS_HELP = "Arrow keys move the cursor, plus and minus zoom, and 0 resets
 export class Chart {
   #heading = h("header");
   #plot = h("div", { class: "plot", "aria-hidden": true });
+  #tail = new Tail(() => this.#board.redraw(this));
   #cursor = h("div", { class: "cursor", hidden: true });
   #tooltip = h("div", { class: "tooltip", role: "status" });
   #overlay = h("div", {}, this.#cursor, this.#tooltip);
@@ -53,7 +56,7 @@ export class Chart {
   constructor(board, panel) {
     this.#board = board;
     this.panel = panel;
-    this.#area.append(this.#plot, this.#overlay, this.#message);
+    this.#area.append(this.#plot, this.#tail.element, this.#overlay, this.#message);
     this.#area.onpointermove = (event) => this.#onPointer(event);
     this.#area.onpointerdown = (event) => this.#onPointer(event);
     this.#area.onpointerleave = (event) => event.pointerType === "mouse" && board.moveCursor(null);
@@ -89,18 +92,31 @@ export class Chart {
       lines,
       bands: figure.bands?.filter((band) => this.#bandIsShown(band, figure)),
     };
+    if (this.#drawn && !view.x && this.#tail.extend(this.#lookOf(shown), lines)) {
+      this.#drawn.figure = figure;
+      return this.showCursor();
+    }
     const values = valuesOf(shown);
     this.#adaptScale(values);
     // The legend goes first, since the plot gets the height that it leaves.
     this.#showLegend(figure, cursor);
     const { clientWidth: width, clientHeight: height } = this.#area;
     const axis = makeXAxis(shown, view);
-    const { data, layout } = toPlot(shown, { axis, scaleName: this.#scale, view, width, height });
+    const scale = makeScale(this.#scale, values);
+    const { data, layout } = toPlot(shown, { axis, scale, view, width, height });
+    this.#tail.reset({ look: this.#lookOf(shown), lines, scale, smoothing: view.smoothing, layout });
     plotly.react(this.#plot, data, layout, PLOTLY_CONFIG);
     if (!this.#drawn) this.#listenToPlotly();
     this.#drawn = { plotly, figure, axis, width, height, margin: layout.margin };
     this.say(this.#caveat(shown, values));
     this.showCursor();
+  }
+
+  /** All that decides a drawing, apart from the points. @param {Figure} figure */
+  #lookOf({ lines, bands, ...marks }) {
+    const labels = [...lines, ...(bands ?? [])].map(({ label, color }) => [label, themeValue(color)]);
+    const size = [this.#area.clientWidth, this.#area.clientHeight];
+    return JSON.stringify([labels, marks, size, this.#board.view, this.#scale]);
   }
 
   hasWrongSize() {
@@ -112,6 +128,7 @@ export class Chart {
   release() {
     this.#drawn?.plotly.purge(this.#plot);
     this.#drawn = undefined;
+    this.#tail.reset();
     this.say("Loading…");
   }
 

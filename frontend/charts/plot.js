@@ -1,13 +1,13 @@
 // Turns a figure into Plotly's traces and layout.
 
-/** @import { Scale, ScaleName } from "./scale.js" */
+/** @import { Scale } from "./scale.js" */
 /** @import { Band, Figure, Line, View } from "./types.js" */
 /** @import { XAxis } from "./x-axis.js" */
 import { extent, smooth } from "./curves.js";
 import { levelMarks, momentMarks, nonFiniteMarks, spanShapes } from "./marks.js";
 import { themeValue } from "./palette.js";
 import { escapeLabel } from "./plotly.js";
-import { makeScale, quantile } from "./scale.js";
+import { quantile } from "./scale.js";
 import { labelled } from "./x-axis.js";
 
 /** The same for every chart whose labels fit, so that charts line up. */
@@ -20,11 +20,10 @@ const LEAST_TO_SMOOTH = 40;
 
 /**
  * @param {Figure} figure
- * @param {{axis: XAxis, scaleName: ScaleName, view: View, width: number, height: number}} options
+ * @param {{axis: XAxis, scale: Scale, view: View, width: number, height: number}} options
  */
-export function toPlot(figure, { axis, scaleName, view, width, height }) {
+export function toPlot(figure, { axis, scale, view, width, height }) {
   const { lines, bands = [], spans = [], moments = [], levels = [] } = figure;
-  const scale = makeScale(scaleName, valuesOf(figure));
   const yRange = fitRange(figure, scale, view.clipOutliers);
   const xTicks = axis.ticks(Math.max(2, Math.floor(width / 100)));
   const yTicks = labelled(scale.ticks(...yRange).filter(Number.isFinite));
@@ -97,13 +96,26 @@ function fitRange({ lines, bands = [], levels = [] }, scale, clipOutliers) {
   return [low - pad, high + pad];
 }
 
+/** How a line is drawn: its logged values first, and perhaps their moving average. @param {Line} line @param {Scale} scale @param {number} smoothing */
+export function strokesOf(line, scale, smoothing) {
+  const heights = line.values.map(scale.forward);
+  if (line.faint) return [{ heights, width: 1, opacity: 0.5 }];
+  if (!smoothing || line.exact || heights.length < LEAST_TO_SMOOTH)
+    return [{ heights, width: 1.5, opacity: 1 }];
+  return [
+    { heights, width: 1, opacity: 0.35 },
+    { heights: smooth(heights, smoothing), width: 1.6, opacity: 1 },
+  ];
+}
+
 /** @param {Line} line @param {XAxis} axis @param {Scale} scale @param {number} smoothing */
 function lineTraces(line, axis, scale, smoothing) {
+  const strokes = strokesOf(line, scale, smoothing);
   const x = axis.positions(line);
-  const y = line.values.map(scale.forward);
+  const y = strokes[0].heights;
   const color = themeValue(line.color);
-  /** @param {number[]} heights @param {number} width @param {number} opacity */
-  const stroke = (heights, width, opacity) => ({
+  /** @type {object[]} */
+  const traces = strokes.map(({ heights, width, opacity }) => ({
     type: "scatter",
     mode: "lines",
     name: escapeLabel(line.label),
@@ -111,14 +123,7 @@ function lineTraces(line, axis, scale, smoothing) {
     y: heights.map((height) => (Number.isFinite(height) ? height : null)),
     opacity,
     line: { color, width, dash: line.dash ?? "solid" },
-  });
-
-  /** @type {object[]} */
-  const traces = [];
-  if (line.faint) traces.push(stroke(y, 1, 0.5));
-  else if (smoothing && !line.exact && y.length >= LEAST_TO_SMOOTH) {
-    traces.push(stroke(y, 1, 0.35), stroke(smooth(y, smoothing), 1.6, 1));
-  } else traces.push(stroke(y, 1.5, 1));
+  }));
 
   // A point with no finite neighbour has no line to show it.
   /** @param {number} _ @param {number} i */

@@ -1,6 +1,7 @@
 import math
 from urllib.parse import parse_qs, urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.charts import Chart
@@ -33,6 +34,37 @@ def test_live_points_extend_a_long_chart_without_fetching_it_again(page, server)
     whole = server.series(run_id, "depth", bucket_width=queries[0]["bucket_width"][0])
     assert set(whole["steps"]) <= set(chart.steps("depth"))
     assert chart.steps("depth") == sorted(set(chart.steps("depth")))
+
+
+WATCH_TAIL = """tail => {
+    window.tails = [];
+    new MutationObserver(() => tail.firstChild && tails.push({
+        step: Number(tail.dataset.step),
+        points: [...tail.firstChild.points].map(({x, y}) => [x, y]),
+    })).observe(tail, {childList: true, attributes: true});
+}"""
+
+
+def test_a_new_point_is_drawn_at_once_in_its_place_unless_it_needs_new_axes(page, server):
+    run_id = add_run(server, [(step, {"depth": step % 3}) for step in range(201)])
+    page.goto(f"{server.url}/runs/{run_id}")
+    chart = Chart(page, "depth")
+    chart.wait_for_step("depth", 200)
+    expect(page.get_by_text("Live", exact=True)).to_be_visible()
+    chart.card.locator(".tail").evaluate(WATCH_TAIL)
+
+    server.log(run_id, [(202, {"depth": 1})])
+    chart.wait_for_step("depth", 202)
+    tail = page.evaluate("tails[0]")
+    area, plot = chart.area.bounding_box(), chart.card.locator(".nsewdrag").bounding_box()
+    place = [plot["x"] - area["x"] + 1.01 * plot["width"], plot["y"] - area["y"] + plot["height"] / 2]
+    assert (tail["step"], tail["points"][-1]) == (202, pytest.approx(place, abs=1))
+    expect(chart.card.locator(".tail polyline")).to_have_count(0)
+
+    for step, value in [(203, 50), (204, math.nan), (300, 1)]:
+        server.log(run_id, [(step, {"depth": value})])
+        chart.wait_for_step("depth", step)
+    assert {tail["step"] for tail in page.evaluate("tails")} == {202}
 
 
 def test_zoom_is_shared_fetches_detail_and_outlasts_live_data(page, server):
