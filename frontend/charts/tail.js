@@ -9,6 +9,8 @@ import { strokesOf } from "./plot.js";
 
 /** A tail lasts between one and two times this, so that a page's charts are not all redrawn at once. */
 const LIFETIME_MS = 1000;
+/** Pixels kept clear of the card's border. */
+const CLEARANCE = 2;
 
 /**
  * @typedef {object} Drawing what Plotly last drew
@@ -73,7 +75,7 @@ function newPaths(line, drawn, { scale, smoothing, layout }) {
   const xs = line.steps
     .slice(start)
     .map((step) => margin.l + share(step, xaxis.range) * (width - margin.l - margin.r));
-  if (xs.some((x) => x > width)) return null;
+  if (xs.some((x) => x > width - CLEARANCE)) return null;
 
   const paths = [];
   for (const stroke of strokesOf(line, scale, smoothing)) {

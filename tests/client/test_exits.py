@@ -194,15 +194,21 @@ def test_forked_children_exit_resend_nothing_and_leave_the_run_running(live, tmp
     assert [step for step, _ in points(live, run_id, "child")] == [1, 3, 5, 7, 9]
 
 
-def test_a_workers_own_run_fails_with_the_worker(live, tmp_path):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(
+    ("last_line", "reason"),
+    [("raise RuntimeError('trial broke')", "RuntimeError: trial broke"), ("sys.exit(3)", "Exited with: 3")],
+)
+def test_a_workers_own_run_fails_with_the_worker(live, tmp_path, method, last_line, reason):
     run_id = new_id()
-    source = """
+    source = f"""
         import multiprocessing, sys, stepwatch
         def trial():
-            stepwatch.init(id=sys.argv[1]).log({"x": 1})
-            raise RuntimeError("trial broke")
-        multiprocessing.get_context("fork").Process(target=trial).start()
+            stepwatch.init(id=sys.argv[1]).log(dict(x=1))
+            {last_line}
+        if __name__ == "__main__":
+            multiprocessing.get_context("{method}").Process(target=trial).start()
     """
     run_script(tmp_path, source, run_id)
     assert points(live, run_id, "x") == [(0, 1)]
-    assert live.get(f"/runs/{run_id}")["status_reason"].startswith("RuntimeError: trial broke")
+    assert live.get(f"/runs/{run_id}")["status_reason"].startswith(reason)

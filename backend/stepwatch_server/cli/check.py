@@ -62,9 +62,9 @@ def command(
     log_format: str | None,
     step_key: str | None,
 ) -> None:
-    """Run the alert rules over log files or folders; `-` reads standard input.
+    """Run the alert rules over log files or folders.
 
-    Exits with 0, with 1 if there is a critical alert, or with 2 if a file cannot be read.
+    `-` reads standard input. Exits with 0, with 1 on a critical alert, or with 2 if a file cannot be read.
     """
     require_extra("server")
     from stepwatch_server.cli.check_report import Report, check_log

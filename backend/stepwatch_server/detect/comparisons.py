@@ -211,7 +211,8 @@ class Absence(OnMetric, frozen=True, kw_only=True, tag="absence"):
 
 
 class Join(Lasting, frozen=True, kw_only=True):
-    of: Annotated[tuple["UserCondition", ...], msgspec.Meta(min_length=1, max_length=32)]
+    # Quoted whole, since Python 3.10 leaves a name inside tuple[...] unresolved.
+    of: "Annotated[tuple[UserCondition, ...], msgspec.Meta(min_length=1, max_length=32)]"
 
 
 class AllOf(Join, frozen=True, kw_only=True, tag="all"):

@@ -63,7 +63,11 @@ class Connection:
             return Reply(200, {}, iter([whole[plain.end() :]]))
         source: Any = SimpleNamespace(makefile=lambda mode: incoming)
         response = http.client.HTTPResponse(source)
-        response.begin()
+        try:
+            response.begin()
+        except BaseException:
+            response.close()  # left to the collector, it may complain on standard error
+            raise
         headers = {name.lower(): value for name, value in response.getheaders()}
         return Reply(response.status, headers, self._pieces_of(response))
 

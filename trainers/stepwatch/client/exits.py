@@ -140,7 +140,36 @@ def _hook_worker_exit() -> None:
         from multiprocessing.util import Finalize
 
         _finalizer_pid = os.getpid()
-        Finalize(None, lambda: _finish_all(ending_of(sys.exc_info()[1])), exitpriority=0)
+        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        Finalize(None, _on_worker_exit, [next(filter(_runs_worker, callers), None)], exitpriority=0)
+        traceback.print_exc = _noting_worker_error(traceback.print_exc)
+
+
+def _runs_worker(frame: FrameType) -> bool:
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
+        "multiprocessing.process",
+        "_bootstrap",
+    )
+
+
+def _noting_worker_error(print_exc: Callable[..., None]) -> Any:
+    """Newer Pythons print a worker's error and forget it before any exit hook runs."""
+
+    @functools.wraps(print_exc)
+    def noting_print(*args: Any, **kwargs: Any) -> None:
+        print_exc(*args, **kwargs)
+        if _runs_worker(sys._getframe(1)) and (ending := ending_of(sys.exc_info()[1])):
+            for run in _open.copy():
+                run._expect_ending(ending)
+
+    return noting_print
+
+
+def _on_worker_exit(bootstrap: FrameType | None) -> None:
+    ending = ending_of(sys.exc_info()[1])
+    if ending is None and bootstrap and (code := bootstrap.f_locals.get("exitcode")):
+        ending = _last_exit[0] if _last_exit else ending_of(SystemExit(code))
+    _finish_all(ending)
 
 
 class _SigtermHandler:
@@ -181,6 +210,8 @@ def _is_main_thread() -> bool:
 
 
 def _after_fork() -> None:
+    global _last_exit
+    _last_exit = None
     _corrections.clear()
     for run in _open:
         run._leave_to_parent()
