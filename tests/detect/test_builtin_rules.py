@@ -30,6 +30,11 @@ def test_every_rule_has_a_case_that_fires_and_a_near_miss():
     assert {case.rule for case in CASES if not case.worst} == on_metrics
 
 
+def test_a_norm_that_is_never_positive_breaks_no_rule():
+    engine = fed([Row(step, {"grad_norm": -2.0 if step else 0.0}) for step in range(100)])
+    assert [watcher.error for watcher in engine.watchers() if watcher.error] == []
+
+
 def only(findings, rule):
     (found,) = [found for found in findings if found.rule == rule]
     return found

@@ -28,7 +28,7 @@ from stepwatch_server.detect.watches import DetectorWatch, RowWatch, Watch
 __all__ = ["Engine", "RunContext", "Watcher"]
 
 # Raise this with any change to the state's shape or to how roles and built-in rules behave.
-STATE_VERSION = 5
+STATE_VERSION = 6
 
 # No rule reads these, so they need no track.
 _CHART_ONLY_ROLES = frozenset(

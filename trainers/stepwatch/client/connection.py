@@ -82,8 +82,9 @@ class Connection:
             return not selector.select(0)
 
     def _pieces_of(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
-        while piece := response.read(_PIECE_BYTES):
-            yield piece
+        with response:
+            while piece := response.read(_PIECE_BYTES):
+                yield piece
         if response.length:
             raise http.client.IncompleteRead(b"", response.length)
         if response.will_close:

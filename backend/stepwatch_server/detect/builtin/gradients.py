@@ -118,6 +118,8 @@ class GradientCollapse(Detector, frozen=True, kw_only=True, tag="gradient_collap
             return "pending"
         if not any(track.outline.means):
             return _judge_dead(track, run)
+        if max(track.outline.means) <= 0:
+            return None  # no norm, but perhaps a norm's logarithm
         onset = track.since(floor.__gt__)
         if _looks_solved(run) or _is_a_usual_gap(track, floor):
             return None
