@@ -16,7 +16,8 @@ def install(how, folder):
         )
         source = next(folder.glob("*.whl")).as_uri()
     else:
-        source = f"git+{ROOT.as_uri()}"
+        # Older pips refuse a URL without a host.
+        source = "git+" + ROOT.as_uri().replace("file://", "file://localhost")
     programs = folder / "venv" / "bin"
     subprocess.run([programs / "pip", "install", "--quiet", f"stepwatch[server] @ {source}"], check=True)
     return [str(programs / "stepwatch")]
