@@ -34,6 +34,14 @@ def test_symptoms_of_one_failure_share_a_page_and_the_telling_one_leads(desk, pa
     assert len(incident.alerts) == 4
 
 
+def test_the_alert_that_names_a_rank_leads_its_equals_without_a_second_page(desk, pager):
+    desk.record(finding("nonfinite", metric="grad_norm"))
+    desk.record(finding("nonfinite", metric="loss", rank=1))
+    [incident] = desk.incidents()
+    assert [alert.finding.rank for alert in incident.ranked()] == [1, None]
+    assert desk.events(pager) == ["firing"]
+
+
 def test_an_old_warning_is_not_the_onset_of_a_new_failure(desk, pager):
     desk.record(finding("clamp", 20, "warning"))
     desk.record(finding("grad_explosion", 4900, "warning"))

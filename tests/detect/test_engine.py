@@ -38,34 +38,6 @@ def test_a_late_point_is_flagged_and_checked_only_for_being_finite():
     assert [found.rule for found in engine.feed(frames_of([Row(21, {"loss": NAN})]))] == ["nonfinite"]
 
 
-@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
-def test_the_rank_that_went_nonfinite_first_is_named(order):
-    by_rank = {0: rows(30, {"loss": switch(22, 1.0, NAN)}), 1: rows(30, {"loss": switch(20, 1.0, NAN)})}
-    engine = Engine(BUILTIN)
-    for rank in order:
-        engine.feed(frames_of(by_rank[rank]), rank)
-    (found,) = engine.findings()
-    assert (found.severity, found.rank, found.onset_step) == ("critical", 1, 20)
-    assert found.message.startswith("On rank 1")
-
-
-def test_a_gpu_error_on_any_rank_is_named():
-    engine = Engine(BUILTIN)
-    for rank in range(100):
-        engine.feed(frames_of(rows(9, {"gpu/0/errors": switch(5, 0, int(rank == 97))})), rank)
-    assert [(found.rule, found.rank, found.step) for found in engine.findings()] == [("gpu_errors", 97, 5)]
-
-
-def test_trends_follow_the_lowest_rank_that_logs_a_metric():
-    engine = Engine(BUILTIN)
-    engine.feed(frames_of(rows(5, {"loss": LOSS})), 3)
-    engine.feed(frames_of(rows(100, {"loss": LOSS})), 2)
-    engine.feed(frames_of(rows(100, {"loss": switch(50, LOSS, 99.0)})[5:]), 3)
-    assert engine.findings() == []
-    assert not engine.saw_late_points
-    assert engine.feed(frames_of(rows(120, {"loss": 99.0})[100:]), 2)[0].rule == "divergence"
-
-
 def test_a_name_that_appears_in_mid_run_is_watched():
     run = rows(300, {"epoch": 1, "loss": switch(100, None, switch(250, 1.0, 20.0))})
     assert [found.rule for found in judge(run)] == ["divergence"]

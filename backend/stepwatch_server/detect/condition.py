@@ -39,6 +39,7 @@ class Verdict(NamedTuple):
     names: Mapping[str, str] = {}  # further words for the diagnosis, such as another metric's name
     thresholds: tuple[Threshold, ...] = ()
     worse_with: str | None = None  # the evidence whose every new high rewrites an open episode's words
+    is_shared: bool = False  # it may have come from another rank, so this one is not named
 
 
 # "pending": nothing yet, but look at every sample. "waiting": look again after the next row of any metric.
@@ -51,6 +52,7 @@ class RunView:
     def __init__(self) -> None:
         self.by_role: dict[str, list[Track]] = {}
         self.by_metric: dict[str, Track] = {}
+        self.side: list[Track] = []  # series that only `every_series` detectors judge, such as other ranks'
         self.settings: dict[str, float] = {}
 
     def tracks(self, *roles: str) -> list[Track]:

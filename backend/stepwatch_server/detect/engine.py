@@ -28,7 +28,7 @@ from stepwatch_server.detect.watches import DetectorWatch, RowWatch, Watch
 __all__ = ["Engine", "RunContext", "Watcher"]
 
 # Raise this with any change to the state's shape or to how roles and built-in rules behave.
-STATE_VERSION = 6
+STATE_VERSION = 7
 
 # No rule reads these, so they need no track.
 _CHART_ONLY_ROLES = frozenset(
@@ -86,6 +86,8 @@ class Engine:
         """Take a batch. Returns the episodes that began, escalated or resolved, in their latest form."""
         for step, names, values in _rows_in_order(frames):
             self._take_row(step, names, values, rank)
+        if len(self._series.ranks) > 1:
+            self._look_for_blame()
         return self._ledger.collect_changes()
 
     def findings(self) -> list[Finding]:
@@ -176,6 +178,12 @@ class Engine:
         for track in self._series.tracks():
             track.wake()
 
+    def _look_for_blame(self) -> None:
+        """What one rank has just reported may show that another is alone in its trouble."""
+        detecting = (watch for watch in self._watches if isinstance(watch, DetectorWatch))
+        if unblamed := [watch.track for watch in detecting if watch.lacks_rank]:
+            self._look_at(unblamed)
+
     def _take_row(self, step: int, names: tuple[str, ...], values: Sequence[float], rank: int) -> None:
         layout = self._series.layout(names, rank, values)
         if self._series.changed:
@@ -258,7 +266,7 @@ class Engine:
         followed = list(run.by_metric.values())
         if isinstance(condition, Detector):
             peers: dict[str | None, list[DetectorWatch]] = {}
-            for track in followed + list(self._series.side.values()) * condition.every_series:
+            for track in followed + run.side * condition.every_series:
                 if condition.applies_to(track.role):
                     state = state_for(track.metric, track.rank if condition.every_series else None)
                     group = peers.setdefault(condition.family_of(track.role), [])

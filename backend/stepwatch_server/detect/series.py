@@ -143,6 +143,7 @@ class SeriesTable:
     def fill(self, run: RunView) -> None:
         """Show conditions the followed series, by name, so that column order cannot matter."""
         run.by_metric = dict(sorted(self.followed.items()))
+        run.side = list(self.side.values())
         run.by_role = {}
         for track in run.by_metric.values():
             if track.role:

@@ -33,7 +33,7 @@ class Watch:
         """Open an episode, or escalate the open one."""
         state, known = self.state, self.finding
         state.quiet_since = None
-        if known is None or self._adds_to(known, verdict):
+        if known is None or self._adds_to(known, verdict) or self._places(known, verdict, rank):
             finding = self._write(verdict, step, rank)
             if state.episode is None:
                 state.episode = self._ledger.open(finding)
@@ -45,6 +45,15 @@ class Watch:
         if severity != known.severity:
             return outranks(severity, known.severity)
         return key is not None and verdict.evidence[key] > known.evidence.get(key, 0.0)
+
+    def _places(self, known: Finding, verdict: Verdict, rank: int | None) -> bool:
+        """Whether a verdict puts on one rank the trouble that a finding could not place."""
+        return (
+            known.rank is None
+            and rank is not None
+            and verdict.onset_step <= known.onset_step
+            and self.rule.severity_of(verdict.severity) == known.severity
+        )
 
     def _write(self, verdict: Verdict, step: int, rank: int | None) -> Finding:
         finding = write_finding(self.state.rule, self.rule, verdict, self.state.metric, step, rank)
@@ -80,6 +89,11 @@ class DetectorWatch(Watch):
         self.track = track
         self._peers = peers
 
+    @property
+    def lacks_rank(self) -> bool:
+        """Whether there is an open episode that could name a rank, and does not."""
+        return self.detector.every_series and (finding := self.finding) is not None and finding.rank is None
+
     def look(self, name_rank: bool) -> Band:
         """Judge the latest sample. Returns the band within which the next ones need no look."""
         state, track = self.state, self.track
@@ -89,7 +103,8 @@ class DetectorWatch(Watch):
         state.waiting = judgement == "waiting"
         state.pending = isinstance(judgement, str)
         if isinstance(judgement, Verdict):
-            self._consider(judgement, track.rank if name_rank and self.detector.every_series else None)
+            is_blamed = name_rank and self.detector.every_series and not judgement.is_shared
+            self._consider(judgement, track.rank if is_blamed else None)
         elif (finding := self.finding) is not None:
             self._await_recovery(finding)
         return NEVER_CALM if state.is_active else self.detector.calm_band(track, self._run)
@@ -106,12 +121,14 @@ class DetectorWatch(Watch):
             if peer is self or known is None or peer.state.episode is None:
                 continue
             if state.episode is None and (known.metric == track.metric or self.detector.one_per_run):
-                other_rank_was_first = rank != known.rank and verdict.onset_step < known.onset_step
+                other_rank_was_first = (
+                    peer.track.metric == track.metric and verdict.onset_step < known.onset_step
+                )
                 if self._adds_to(known, verdict) or (other_rank_was_first and severity == known.severity):
                     state.episode, peer.state.episode = peer.state.episode, None
                     self._ledger.revise(state.episode, self._write(verdict, track.step, rank))
                 return
-            if not outranks(severity, known.severity):
+            if not outranks(severity, known.severity) and not self._places(known, verdict, rank):
                 return
         self._fire(verdict, track.step, rank)
 

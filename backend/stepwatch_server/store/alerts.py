@@ -87,8 +87,8 @@ _ALERTS = select(*(column for column in alerts.c if column.name not in ("rule", 
 
 def precedence(alert: Alert) -> tuple[int, ...]:
     """Sorts the leading alert first: firing, worst, most telling, earliest."""
-    consequence = _CONSEQUENCES.get(alert.rule, 0)
-    return not alert.is_firing, -SEVERITY_ORDER[alert.severity], consequence, alert.step, alert.id
+    vagueness = (_CONSEQUENCES.get(alert.rule, 0), alert.finding.rank is None)
+    return not alert.is_firing, -SEVERITY_ORDER[alert.severity], *vagueness, alert.step, alert.id
 
 
 def add(

@@ -111,7 +111,9 @@ class NonFinite(Detector, frozen=True, kw_only=True, tag="nonfinite"):
         count = track.nonfinite_among(window) if is_scattered else window
         often = f" ({count} of its last {window} samples)" if is_scattered else f" ({count} samples)"
         evidence = {"value": track.nonfinite_value, "count": count, "window": window}
-        return Verdict(*outcome, track.nonfinite_since, evidence, {"before": _before(track), "often": often})
+        words = {"before": _before(track), "often": often}
+        is_shared = outcome[0] == "critical" and _may_have_spread(track, run)
+        return Verdict(*outcome, track.nonfinite_since, evidence, words, is_shared=is_shared)
 
     def _weigh_vital(self, track: Track, run: RunView) -> tuple[Severity, Diagnosis] | None:
         streak = track.nonfinite_streak
@@ -147,6 +149,17 @@ def was_skipped(run: RunView) -> bool:
     if flag:
         return flag.last > 0
     return total is not None and total.last > (total.values[-2] if total.count > 1 else 0)
+
+
+def _may_have_spread(track: Track, run: RunView) -> bool:
+    """Ranks share gradients: one's NaN is in every gradient at once, and in every loss a step later."""
+    onset = track.nonfinite_since
+    if track.role != "grad_norm":
+        gradients = (*run.tracks("grad_norm"), *(side for side in run.side if side.role == "grad_norm"))
+        return any(gradient.nonfinite_streak and gradient.nonfinite_since < onset for gradient in gradients)
+    lowest = run.by_metric.get(track.metric, track)
+    was_finite = onset in lowest.steps or (lowest.step >= onset and not lowest.nonfinite_count)
+    return lowest is track or not was_finite
 
 
 def _weigh_side_metric(track: Track, run: RunView) -> tuple[Severity, Diagnosis] | None:
