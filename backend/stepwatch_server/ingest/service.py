@@ -42,14 +42,14 @@ class Ingest:
         self._live = LiveRuns()
         self._janitor = Janitor(db, rulebook, self._live)
         self.cadence = Cadence()
-        self.clock = Clock(db, rulebook, self.cadence, lost_after)
+        self._clock = Clock(db, rulebook, self.cadence, lost_after)
 
     def start(self) -> None:
         self._janitor.start()
-        self.clock.start()
+        self._clock.start()
 
     def stop(self) -> None:
-        self.clock.stop()
+        self._clock.stop()
         self._janitor.stop()
 
     def add_batch(self, run_id: str, batch: Batch) -> Future[Receipt]:

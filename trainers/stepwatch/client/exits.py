@@ -84,6 +84,11 @@ def if_uncaught(error: BaseException, correct: Callable[[Ending], None]) -> None
     del _corrections[:-16]
 
 
+def _expect_in_all(ending: Ending) -> None:
+    for run in _open.copy():
+        run._expect_ending(ending)
+
+
 def _finish_all(ending: Ending | None) -> None:
     runs = _open.copy()
     for run in runs:
@@ -125,8 +130,7 @@ def _on_uncaught(kind: type[BaseException], error: BaseException, trace: Traceba
         # At an interactive prompt an error ends nothing.
         if not hasattr(sys, "ps1") and (ending := ending_of(error)):
             _last_exit = None
-            for run in _open.copy():
-                run._expect_ending(ending)  # and finish at exit, since the user's exit hooks may yet log
+            _expect_in_all(ending)  # and finish at exit, since the user's exit hooks may yet log
             for error_id, error_type, correct in _corrections:
                 if (error_id, error_type) == (id(error), kind):
                     correct(ending)
@@ -159,8 +163,7 @@ def _noting_worker_error(print_exc: Callable[..., None]) -> Any:
     def noting_print(*args: Any, **kwargs: Any) -> None:
         print_exc(*args, **kwargs)
         if _runs_worker(sys._getframe(1)) and (ending := ending_of(sys.exc_info()[1])):
-            for run in _open.copy():
-                run._expect_ending(ending)
+            _expect_in_all(ending)
 
     return noting_print
 
@@ -183,8 +186,7 @@ class _SigtermHandler:
             os.kill(os.getpid(), number)
             return
         # Another handler, set before or after this one, ends the process: it may save a checkpoint first.
-        for run in _open.copy():
-            run._expect_ending(_TERMINATED)
+        _expect_in_all(_TERMINATED)
         if callable(self.previous):
             self.previous(number, frame)
 
