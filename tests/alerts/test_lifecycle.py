@@ -2,7 +2,6 @@ import math
 
 from msgspec.structs import replace
 
-from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.store import alerts, runs
 from tests.alerts.desk import finding
 
@@ -221,7 +220,3 @@ class TestReplay:
         assert desk.events(pager) == ["firing", "resolved"]
         desk.record(critical)
         assert desk.events(pager) == ["firing"]
-
-
-def test_the_rules_ranked_as_consequences_exist():
-    assert set(alerts._CONSEQUENCES) <= {rule.name for rule in RuleSet.builtin().describe()}

@@ -82,6 +82,11 @@ class Engine:
         """A watched series went backwards. Such points are only checked for being finite: replay in order."""
         return self._position.saw_late_points
 
+    @property
+    def can_judge(self) -> bool:
+        """Whether the run has logged anything that a rule can read more from than that it is finite."""
+        return bool(self._run.by_metric)
+
     def feed(self, frames: Iterable[Frame], rank: int = 0) -> list[Finding]:
         """Take a batch. Returns the episodes that began, escalated or resolved, in their latest form."""
         for step, names, values in _rows_in_order(frames):

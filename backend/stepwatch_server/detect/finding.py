@@ -47,3 +47,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     thresholds: tuple[Threshold, ...] = ()
     evidence: dict[str, float] = {}  # the message's numbers, for programs
     action: Literal["stop", "checkpoint"] | None = None  # what the rule asks of the run, once critical
+
+
+def distance_from_cause(finding: Finding) -> tuple[int, ...]:
+    """Sorts first the finding that says most about why. A NaN, or a silence, follows from many failures."""
+    vagueness = 2 if finding.metric is None else 1 if finding.rule == "nonfinite" else 0
+    return vagueness, finding.rank is None

@@ -1,14 +1,15 @@
 """Judges whether a run is alive and moving. Every time is an argument, in Unix seconds."""
 
+from statistics import median
+
 import msgspec
 
-from stepwatch_server.detect.builtin.clock import Lost, NoProgress, Pause, Quiet, Slowdown
 from stepwatch_server.detect.condition import Diagnosis, Figure, Verdict
 from stepwatch_server.detect.context import RunContext
 from stepwatch_server.detect.episodes import write_finding
 from stepwatch_server.detect.finding import Finding, Severity
+from stepwatch_server.detect.liveness_rules import Lost, NoProgress, Pause, Quiet, Slowdown
 from stepwatch_server.detect.rules import RuleSet
-from stepwatch_server.detect.track import median
 
 __all__ = ["CLOCK_RULES", "Pace", "judge_failure", "judge_liveness"]
 

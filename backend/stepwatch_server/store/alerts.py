@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 from sqlalchemy import ColumnElement, Executable, func, select, update
 
-from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, Severity
+from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, Severity, distance_from_cause
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.alerts import alerts
 from stepwatch_server.store.schema.points import series
@@ -22,9 +22,6 @@ Ending = Literal["recovered", "restarted", "ended", "withdrawn"]
 _MAX_PARAMETERS = 1000  # both databases limit how many one query may have
 _MSGPACK = 1
 _decode = msgspec.msgpack.Decoder(Finding).decode
-
-# These follow from many failures and explain none, so an alert that says more leads them.
-_CONSEQUENCES = {"nonfinite": 1, "no_progress": 2, "quiet": 2, "lost": 2, "run_failed": 2}
 
 
 @dataclass(slots=True)
@@ -87,7 +84,7 @@ _ALERTS = select(*(column for column in alerts.c if column.name not in ("rule", 
 
 def precedence(alert: Alert) -> tuple[int, ...]:
     """Sorts the leading alert first: firing, worst, most telling, earliest."""
-    vagueness = (_CONSEQUENCES.get(alert.rule, 0), alert.finding.rank is None)
+    vagueness = distance_from_cause(alert.finding)
     return not alert.is_firing, -SEVERITY_ORDER[alert.severity], *vagueness, alert.step, alert.id
 
 

@@ -2,7 +2,6 @@
 
 from stepwatch_server.detect.builtin.bounds import BoundsMismatch
 from stepwatch_server.detect.builtin.changes import GpuErrors, Overfitting, ScaleChange, ThroughputDrop
-from stepwatch_server.detect.builtin.clock import Lost, NoProgress, Quiet, RunFailed, Slowdown
 from stepwatch_server.detect.builtin.divergence import Divergence
 from stepwatch_server.detect.builtin.gradients import GradientCollapse, GradientExplosion
 from stepwatch_server.detect.builtin.kl import KlOverflow
@@ -16,6 +15,7 @@ from stepwatch_server.detect.builtin.policy import (
     ZeroAdvantage,
 )
 from stepwatch_server.detect.builtin.reward import RewardCollapse, RewardHacking
+from stepwatch_server.detect.liveness_rules import LIVENESS_RULES, LivenessCondition
 
 BuiltinCondition = (
     Divergence
@@ -36,11 +36,7 @@ BuiltinCondition = (
     | Overfitting
     | ThroughputDrop
     | GpuErrors
-    | Lost
-    | Quiet
-    | NoProgress
-    | Slowdown
-    | RunFailed
+    | LivenessCondition
 )
 
 _DESCRIBED: list[tuple[BuiltinCondition, str]] = [
@@ -62,11 +58,7 @@ _DESCRIBED: list[tuple[BuiltinCondition, str]] = [
     (Overfitting(), "Held-out loss has risen well above its best"),
     (ThroughputDrop(), "Logged throughput has dropped and stays down"),
     (GpuErrors(), "A GPU's error count has risen"),
-    (Lost(), "A trainer that sent heartbeats has gone silent"),
-    (Quiet(), "A run without heartbeats has stopped sending data"),
-    (NoProgress(), "The trainer is alive, but its step does not advance"),
-    (Slowdown(), "Steps come much more slowly than earlier in the run"),
-    (RunFailed(), "The trainer reported a crash"),
+    *LIVENESS_RULES,
 ]
 
 # Name, condition and description.

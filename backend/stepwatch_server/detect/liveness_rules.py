@@ -27,3 +27,14 @@ class Slowdown(Condition, frozen=True, kw_only=True, tag="slowdown"):
 
 class RunFailed(Condition, frozen=True, kw_only=True, tag="run_failed"):
     pass
+
+
+LivenessCondition = Lost | Quiet | NoProgress | Slowdown | RunFailed
+
+LIVENESS_RULES: list[tuple[LivenessCondition, str]] = [
+    (Lost(), "A trainer that sent heartbeats has gone silent"),
+    (Quiet(), "A run without heartbeats has stopped sending data"),
+    (NoProgress(), "The trainer is alive, but its step does not advance"),
+    (Slowdown(), "Steps come much more slowly than earlier in the run"),
+    (RunFailed(), "The trainer reported a crash"),
+]
