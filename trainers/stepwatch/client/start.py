@@ -25,6 +25,8 @@ def init(
     total_steps: int | None = None,
     roles: Mapping[str, str] | None = None,
     *,
+    group: str | None = None,
+    owner: str | None = None,
     attach: bool = False,
     gpu_metrics: bool = True,
     url: str | None = None,
@@ -41,6 +43,8 @@ def init(
         tags: Labels for filtering.
         total_steps: For progress and the time left.
         roles: What metrics mean where their names do not say, such as `{"my_kl": "reference_kl"}`.
+        group: Runs that belong together, such as the seeds of one setting or a sweep.
+        owner: The person or team whose run this is.
         attach: Add points to the run `id` as it is: no new attempt, no heartbeat and no change of status.
         gpu_metrics: Whether to sample NVIDIA GPUs in the background.
         url: The server; `STEPWATCH_URL` by default.
@@ -68,7 +72,8 @@ def init(
     if identity.is_guest and not attach:
         return run
 
-    fields: dict[str, object] = {"name": name, "project": project and clean_name(str(project))}
+    labels = {"name": name, "project": project, "group": group, "owner": owner}
+    fields: dict[str, object] = {field: text and clean_name(str(text)) for field, text in labels.items()}
     with notices.contain("recording the config"):
         fields["config"] = None if config is None else run._clean_config(config)
     with notices.contain("recording the tags"):
