@@ -11,7 +11,10 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
-from stepwatch.logs import LogError, Restart, read_logs
+from stepwatch.client.transport import Transport
+from stepwatch.logs import LogError, Restart, read_logs, watcher
+from stepwatch.logs.sink import Options
+from stepwatch.logs.upload import Destination
 from tests.support.server import STEPWATCH, clean_environment
 
 
@@ -115,3 +118,41 @@ def stored(server, run_id, metric="loss", **params):
 
 def attempts(server, run_id):
     return len(server.get(f"/runs/{run_id}/timeline")["attempts"])
+
+
+class Scene:
+    """A folder and a watcher that looks at it only when told to."""
+
+    def __init__(self, server, folder):
+        self.server, self.folder, self.said = server, folder, []
+        folder.mkdir()
+        self.restart()
+
+    def restart(self, root=None, **options):
+        def give_up(error, failures):
+            raise error
+
+        destination = Destination(Transport(self.server.url), give_up)
+        self.watcher = watcher.Watcher(
+            root or self.folder, Options(), destination, self.said.append, **options
+        )
+
+    @property
+    def run(self):
+        (run,) = runs_from(self.server, self.folder)
+        return run
+
+    def look(self, metric="loss"):
+        self.watcher.sweep()
+        return self.seen(metric)
+
+    def seen(self, metric="loss"):
+        runs = runs_from(self.server, self.folder)
+        return [point for run in runs for point in stored(self.server, run["id"], metric)]
+
+    def steps(self, metric="loss"):
+        return [step for step, _ in self.look(metric)]
+
+    @property
+    def attempts(self):
+        return attempts(self.server, self.run["id"])

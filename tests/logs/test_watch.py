@@ -8,15 +8,12 @@ import time
 
 import pytest
 
-from stepwatch.client.transport import Transport
 from stepwatch.logs import following, watcher
 from stepwatch.logs.files import FileBytes
-from stepwatch.logs.sink import Options
-from stepwatch.logs.upload import Destination
 from tests.logs.support import (
     EVENTS_HEADER,
+    Scene,
     append,
-    attempts,
     environment,
     json_lines,
     runs_from,
@@ -30,50 +27,6 @@ from tests.support.slack import Slack
 from tests.support.waiting import wait_for
 
 LONG_AGO = 86_400
-
-
-class Scene:
-    """A folder and a watcher that looks at it only when told to."""
-
-    def __init__(self, server, folder):
-        self.server, self.folder, self.said = server, folder, []
-        folder.mkdir()
-        self.restart()
-
-    def restart(self, root=None, **options):
-        def give_up(error, failures):
-            raise error
-
-        destination = Destination(Transport(self.server.url), give_up)
-        self.watcher = watcher.Watcher(
-            root or self.folder, Options(), destination, self.said.append, **options
-        )
-
-    @property
-    def run(self):
-        (run,) = runs_from(self.server, self.folder)
-        return run
-
-    def look(self, metric="loss"):
-        self.watcher.sweep()
-        return self.seen(metric)
-
-    def seen(self, metric="loss"):
-        runs = runs_from(self.server, self.folder)
-        return [point for run in runs for point in stored(self.server, run["id"], metric)]
-
-    def steps(self, metric="loss"):
-        return [step for step, _ in self.look(metric)]
-
-    @property
-    def attempts(self):
-        return attempts(self.server, self.run["id"])
-
-
-@pytest.fixture
-def scene(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(following, "_REST_PER_SECOND_REREADING", 0)
-    return Scene(server, tmp_path / "runs")
 
 
 def test_a_half_written_line_waits_for_its_rest(scene):

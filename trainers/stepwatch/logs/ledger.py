@@ -5,6 +5,7 @@ the server drops the points that it has. Only the ledger can tell that a file wa
 that began the same way: it has a checksum of every row, and starts a new attempt at the first that differs.
 """
 
+import math
 import os
 import struct
 import time
@@ -29,11 +30,12 @@ class Launch(msgspec.Struct, frozen=True):
 
 
 class _State(msgspec.Struct):
-    version: Literal[1]
+    version: Literal[1, 2]
     launches: list[Launch] = []
     launches_made: int = 0  # also counts those of overwritten content, whose keys must not come again
     latest_time: float = 0.0
     was_live: bool = False
+    unconverted: int = 0  # the last checksums are version 1's, whose readers found fewer points in a log
 
 
 def fingerprint(row: Row) -> str:
@@ -58,7 +60,9 @@ class Ledger:
             stored = self._rows_path.read_bytes()
             self._checksums.frombytes(stored[: len(stored) // 4 * 4])
         except (OSError, ValueError):
-            self._saved_state, self._state = b"", _State(version=1)
+            self._saved_state, self._state = b"", _State(version=2)
+        if self._state.version == 1:
+            self._state.version, self._state.unconverted = 2, len(self._checksums)
         self._saved_rows = len(self._checksums)
         self._row = 0
         self._launch = -1
@@ -79,6 +83,8 @@ class Ledger:
         """Call for each row in turn."""
         launches, index, checksum = self._state.launches, self._row, _checksum(row)
         self._row += 1
+        if 0 < len(self._checksums) - index <= self._state.unconverted:
+            self._convert(row, index)
         is_known = index < len(self._checksums)
         differs = is_known and self._checksums[index] != checksum
         if differs:
@@ -91,6 +97,23 @@ class Ledger:
         elif differs or self._launch < 0 or (resumed and not is_known):
             self._begin(row, index)
         return launches[self._launch]
+
+    def _convert(self, row: Row, index: int) -> None:
+        """Points that version 1 passed over, such as a NaN written as null, are no sign of another job."""
+        state, checksums = self._state, self._checksums
+        numbers = {name: value for name, value in row.metrics.items() if not math.isnan(value)}
+        if checksums[index] in (_checksum(row), _checksum(row._replace(metrics=numbers))):
+            checksums[index] = _checksum(row)
+            state.unconverted -= 1
+        elif not numbers:
+            checksums.insert(index, _checksum(row))
+            state.launches[:] = [
+                Launch(each.key, each.time, each.first_row + (each.first_row >= max(index, 1)))
+                for each in state.launches
+            ]
+        else:
+            state.unconverted = 0
+        self._saved_rows = min(self._saved_rows, index)
 
     def _begin(self, row: Row, index: int) -> None:
         state = self._state

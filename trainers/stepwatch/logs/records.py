@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from stepwatch.limits import MAX_NESTING
-from stepwatch.logs import steps
+from stepwatch.logs import nulls, steps
 from stepwatch.logs.model import LogError, NotALog
 from stepwatch.logs.sink import Origin, Sink, quoted
 from stepwatch.logs.values import is_missing, number_of, plain_name, step_of, time_of
@@ -28,12 +28,14 @@ _PROGRESS = re.compile(r"\s*(\d{1,18})\s*/\s*(\d{1,18})\s*")
 class _Record(NamedTuple):
     numbers: dict[str, float]  # integers stay exact until the step is taken out
     texts: dict[str, str]
+    nulls: list[str]
     line: int
 
 
 class _Keys(NamedTuple):
-    """The keys of a record that are no metrics."""
+    """A record's numeric keys, and those of its keys that are no metrics."""
 
+    numeric: frozenset[str]
     steps: tuple[str, ...]
     times: tuple[str, ...]
     run: str | None
@@ -51,6 +53,7 @@ class Records:
         self.counts_rows = False  # set by a format that is known to have no step
         self.origin_keys: Sequence[str] = ()  # set for our CSV exports: "attempt", "rank" or both
         self.twins: dict[str, str] = {}  # stand-ins for metrics named like an export's leading columns
+        self.nulls: nulls.Nulls | None = None  # set for JSON from a library that may write NaN as null
         self._sink = sink
         self._sample: list[_Record] | None = []
         self.chose_early = False  # the step key was chosen from fewer records than it should be
@@ -62,7 +65,7 @@ class Records:
         self._first_texts: dict[str, tuple[int, str]] = {}
 
     def add(self, fields: Mapping[str, Any]) -> None:
-        record = _Record({}, {}, self._sink.line)
+        record = _Record({}, {}, [], self._sink.line)
         self._flatten(fields, "", record, MAX_NESTING)
         if self._sample is None:
             self._emit(record)
@@ -86,7 +89,7 @@ class Records:
         self._sink.line = line
 
     def _flatten(self, fields: Mapping[str, Any], prefix: str, record: _Record, depth: int) -> None:
-        numbers, texts, _ = record
+        numbers, texts = record.numbers, record.texts
         for key, value in fields.items():
             kind = type(value)
             if kind is list and len(value) == 1 and type(value[0]) is not dict:
@@ -108,6 +111,8 @@ class Records:
                 self._sink.facts.config.update(value)
             elif kind is dict and depth:
                 self._flatten(value, f"{prefix}{key}/", record, depth - 1)
+            elif value is None:
+                record.nulls.append(prefix + key)
 
     def _check_origin_keys(self, sample: steps.Sample) -> None:
         """An export lists one attempt and rank after the other. A metric called `rank` does not."""
@@ -143,11 +148,13 @@ class Records:
             facts.note("step", "found no step, so rows are numbered from 0; name one with --step-key")
 
     def _emit(self, record: _Record) -> None:
-        numbers, texts, _ = record
+        numbers, texts = record.numbers, record.texts
         keys = _keys_of(tuple(numbers), tuple(texts))
         step = self._take_step(record, keys)
         if step is None:
             return
+        if self.nulls:
+            self._restore_nans(record, keys, self.nulls)
         time = _take_time(record, keys) if keys.times else None
         run = self._run = texts[keys.run].strip() if keys.run else self._run
         self._take_bookkeeping(record, keys, step)
@@ -169,8 +176,16 @@ class Records:
             metrics = self._set_apart(metrics, texts[keys.phase].strip().lower())
         self._sink.add(step, metrics, time, run, origin=origin)
 
+    def _restore_nans(self, record: _Record, keys: _Keys, seen: nulls.Nulls) -> None:
+        is_held_out = keys.phase and record.texts[keys.phase].strip().lower() in _HELD_OUT_PHASES
+        if record.nulls and not is_held_out and (names := seen.nan_among(record.nulls, keys.numeric)):
+            record.numbers.update(dict.fromkeys(names, math.nan))
+            self._sink.note("null", nulls.NOTE.format(quoted(names[0])))
+        else:
+            seen.count(keys.numeric)
+
     def _take_step(self, record: _Record, keys: _Keys) -> int | None:
-        numbers, texts, _ = record
+        numbers, texts = record.numbers, record.texts
         if self._key is None:
             if not numbers:
                 return None
@@ -202,7 +217,7 @@ class Records:
         return keys.steps[0] if keys.steps and self._sink.options.step_key is None else None
 
     def _take_bookkeeping(self, record: _Record, keys: _Keys, step: int) -> None:
-        numbers, texts, _ = record
+        numbers, texts = record.numbers, record.texts
         facts = self._sink.facts
         for name in keys.settings:
             facts.config[name.removeprefix("config/")] = numbers.pop(name, texts.get(name))
@@ -225,7 +240,7 @@ class Records:
 
     def _report_stray_texts(self, record: _Record) -> None:
         """Text is no metric, but text among numbers, or a number with a unit, may be a lost point."""
-        numbers, texts, line = record
+        numbers, texts, _, line = record
         self._numeric_names.update(numbers)
         for name in texts.keys() - self._first_texts.keys():
             self._first_texts[name] = (line, texts[name])
@@ -268,6 +283,7 @@ def _keys_of(numeric: tuple[str, ...], textual: tuple[str, ...]) -> _Keys:
 
     is_rllib = "training_iteration" in numeric
     return _Keys(
+        numeric=frozenset(numeric),
         steps=tuple(filter(steps.is_sure_step_name, numeric)),
         times=tuple(among(numeric + textual, _TIME_KEYS)),
         run=first(textual, _RUN_KEYS),

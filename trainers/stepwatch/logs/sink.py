@@ -84,7 +84,7 @@ class Sink:
         self.line = 0  # the line being read; 0 in a file without lines
         self.has_rows = False
         self._entries: list[Entry] = []
-        self._good_names: set[str] = set()
+        self.names: set[str] = set()  # of the metrics so far
 
     def add(
         self,
@@ -95,7 +95,7 @@ class Sink:
         resumed: bool = False,
         origin: Origin | None = None,
     ) -> None:
-        if not self._good_names.issuperset(metrics):
+        if not self.names.issuperset(metrics):
             metrics = {name: value for name, value in metrics.items() if self._accepts(name)}
         if metrics:
             self.has_rows = True
@@ -117,7 +117,7 @@ class Sink:
     def _accepts(self, name: str) -> bool:
         """One name that the server would refuse must not cost the whole batch."""
         if name and clean_name(name) == name:
-            self._good_names.add(name)
+            self.names.add(name)
             return True
         self.note("names", f"left out {quoted(name)}, which cannot be a metric's name")
         return False

@@ -1,9 +1,11 @@
 """JSON Lines, and whole JSON documents such as Hugging Face's trainer_state.json."""
 
 import json
+import math
 import re
 from typing import Any
 
+from stepwatch.logs import nulls
 from stepwatch.logs.formats.base import LineReader, is_comment
 from stepwatch.logs.model import LogError, NotALog
 from stepwatch.logs.sink import Origin, Sink, quoted
@@ -40,6 +42,10 @@ def _parses(line: str) -> bool:
 
 
 class _JsonReader(LineReader):
+    def __init__(self, sink: Sink) -> None:
+        super().__init__(sink)
+        self.records.nulls = nulls.Nulls()
+
     def _add_value(self, value: Any, may_hold_the_run: bool) -> None:
         if isinstance(value, list):
             for item in value:
@@ -68,6 +74,8 @@ class _JsonReader(LineReader):
             return False
         step = step_of(number_of(item["step"]) if isinstance(item["step"], str) else item["step"])
         time = item.get("time")
+        if not is_export and None in wrapped.values():
+            wrapped = self._with_nans(wrapped)
         metrics = {name: float_of(value) for name, value in wrapped.items() if value is not None}
         if step is None or None in metrics.values() or not isinstance(time, int | float | None):
             self.records.add({**wrapped, "step": item["step"], **({"time": time} if time else {})})
@@ -79,7 +87,15 @@ class _JsonReader(LineReader):
             self.sink.add(step, floats, None if time is None else time_of(time, earliest=0), origin=origin)
         return True
 
+    def _with_nans(self, data: dict[str, Any]) -> dict[str, Any]:
+        """verl names a metric only in the rows that have it, so its nulls need less evidence."""
+        lost = [name for name, value in data.items() if value is None and not nulls.is_held_out(name)]
+        if names := [name for name in lost if nulls.is_vital(name) or name in self.sink.names]:
+            self.sink.note("null", nulls.NOTE.format(quoted(names[0])))
+        return data | dict.fromkeys(names, math.nan)
+
     def _add_trainer_state(self, state: dict[str, Any]) -> None:
+        self.records.nulls = None  # the Trainer writes NaN as NaN
         facts = self.sink.facts
         facts.config.update({key: state[key] for key in _STATE_SETTINGS if state.get(key) is not None})
         facts.total_steps = step_of(state.get("max_steps")) or None
