@@ -3,12 +3,27 @@
 from collections.abc import Iterable, Sequence
 
 from stepwatch_server.detect.finding import Finding, Signal
+from stepwatch_server.store import incidents
 from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.incidents import Checkpoint, Incident
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.transaction import Transaction
 
 # Steps may count updates or environment frames, so nearness is a share of the run so far.
 _NEAR_SHARE = 0.1
 _NEAR_STEPS = 10
+
+
+def place(
+    tx: Transaction,
+    run: Run,
+    finding: Finding,
+    attempt_pk: int | None,
+    open_incidents: Iterable[Incident],
+    now: float,
+) -> Incident:
+    """The incident that a new finding belongs in, which is open from now on."""
+    return incident_for(finding, attempt_pk, open_incidents) or incidents.add(tx, run, finding.severity, now)
 
 
 def incident_for(finding: Finding, attempt_pk: int | None, candidates: Iterable[Incident]) -> Incident | None:

@@ -18,6 +18,7 @@ _ENDINGS = {
     "restarted": "The run was restarted.",
     "ended": "The run has reported its end.",
     "withdrawn": "The rules, run again over the run's data, no longer find it.",
+    "closed": "It was closed by hand.",
 }
 
 

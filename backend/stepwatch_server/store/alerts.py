@@ -16,8 +16,9 @@ from stepwatch_server.store.schema.runs import runs
 from stepwatch_server.store.transaction import Reader, Transaction
 
 State = Literal["firing", "resolved"]
-# The condition cleared; the run was restarted; a stalled run ended; or a replay no longer finds it.
-Ending = Literal["recovered", "restarted", "ended", "withdrawn"]
+# The condition cleared; the run was restarted; a stalled run ended; a replay no longer finds it; or a person
+# closed it.
+Ending = Literal["recovered", "restarted", "ended", "withdrawn", "closed"]
 
 _MAX_PARAMETERS = 1000  # both databases limit how many one query may have
 _MSGPACK = 1

@@ -64,9 +64,9 @@ class Database:
         """
         return self.writer.submit(work, run_id, size, urgent)
 
-    def write(self, work: Callable[[Transaction], T], *, run_id: str = "") -> T:
+    def write(self, work: Callable[[Transaction], T], *, run_id: str = "", urgent: bool = False) -> T:
         """Like `submit`, but waits for the commit."""
-        return self.submit(work, run_id=run_id).result()
+        return self.submit(work, run_id=run_id, urgent=urgent).result()
 
     def probe(self) -> Future[object]:
         """A round trip through the write queue and its connection, which changes nothing."""
