@@ -4,6 +4,8 @@
 /** @import * as T from "./types.js" */
 import { apiUrl, request } from "./http.js";
 
+export { channels, incidents, rules, silences } from "./alerting.js";
+
 /** @param {string} path @param {Params} [params] */
 const get = (path, params) => request("GET", path, { params });
 /** @param {string} id @param {string} [rest] */
@@ -33,6 +35,11 @@ export const runs = {
   /** @type {(id: string, text: string, step: number | null) => Promise<void>} */
   annotate: (id, text, step) =>
     request("POST", run(id, "/events"), { body: { kind: "annotation", text, step } }),
+  /** @type {(id: string, event: string, changes: {text?: string, step?: number}) => Promise<void>} */
+  editAnnotation: (id, event, changes) =>
+    request("PATCH", run(id, `/events/${encodeURIComponent(event)}`), { body: changes }),
+  /** @type {(id: string, event: string) => Promise<void>} */
+  removeAnnotation: (id, event) => request("DELETE", run(id, `/events/${encodeURIComponent(event)}`)),
   /** @type {(id: string, action: "stop" | "checkpoint", reason: string) => Promise<void>} */
   ask: (id, action, reason) => request("POST", run(id, "/requests"), { body: { action, reason } }),
   /** @type {(id: string, format: "csv" | "jsonl") => string} */
@@ -42,45 +49,4 @@ export const runs = {
 export const roles = {
   /** @type {() => Promise<Record<string, string>>} */
   labels: async () => (await get("roles")).roles,
-};
-
-export const incidents = {
-  /** @type {(filter: Params) => Promise<T.Incident[]>} */
-  list: async (filter) => (await get("incidents", filter)).incidents,
-  /** @type {(id: number) => Promise<void>} */
-  acknowledge: (id) => request("POST", `incidents/${id}/acknowledge`),
-};
-
-export const silences = {
-  /** @type {() => Promise<T.Silence[]>} */
-  list: async () => (await get("silences")).silences,
-  /** @type {(silence: object) => Promise<T.Silence>} */
-  add: (silence) => request("POST", "silences", { body: silence }),
-  /** @type {(id: number) => Promise<void>} */
-  remove: (id) => request("DELETE", `silences/${id}`),
-};
-
-export const rules = {
-  /** @type {() => Promise<T.Rule[]>} */
-  list: async () => (await get("rules")).rules,
-  /** @type {(name: string, definition: object) => Promise<void>} */
-  save: (name, definition) => request("PUT", `rules/${encodeURIComponent(name)}`, { body: definition }),
-  /** @type {(name: string) => Promise<void>} */
-  remove: (name) => request("DELETE", `rules/${encodeURIComponent(name)}`),
-  /** @type {(name: string, rule: object, runs: string[]) => Promise<{run: string, alerts: T.Finding[]}[]>} */
-  backtest: async (name, rule, runs) =>
-    (await request("POST", "rules/backtest", { body: { name, rule, runs } })).results,
-};
-
-export const channels = {
-  /** @type {() => Promise<T.Channel[]>} */
-  list: async () => (await get("channels")).channels,
-  /** @type {(channel: object) => Promise<T.Channel & {generated_secret: string | null}>} */
-  add: (channel) => request("POST", "channels", { body: channel }),
-  /** @type {(id: number, changes: object) => Promise<T.Channel>} */
-  edit: (id, changes) => request("PATCH", `channels/${id}`, { body: changes }),
-  /** @type {(id: number) => Promise<void>} */
-  remove: (id) => request("DELETE", `channels/${id}`),
-  /** @type {(id: number) => Promise<T.Channel>} */
-  test: (id) => request("POST", `channels/${id}/test`),
 };
