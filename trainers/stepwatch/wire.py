@@ -6,11 +6,16 @@ This is a stored format. Add fields with defaults; never change or remove one.
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
 CONTENT_TYPE = "application/msgpack"
+# What the clock that gave `launch_time` and the rows' times reads as the request is sent, in Unix seconds.
+CLOCK_HEADER = "Stepwatch-Clock"
+
+# Why a job stopped: Ctrl-C, a stop request of ours, the scheduler, or a signal that nothing explains.
+StopCause = Literal["interrupt", "request", "preemption", "time_limit", "signal"]
 
 if sys.byteorder != "little":
     raise ImportError("Stepwatch runs on little-endian machines only")

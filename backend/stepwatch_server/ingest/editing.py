@@ -1,6 +1,7 @@
 """Changing what describes a run."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +14,9 @@ from stepwatch_server.store import rule_states, runs
 from stepwatch_server.store.runs import Details, Run, Source
 from stepwatch_server.store.transaction import Transaction
 
+_PINNABLE = ("name", "project", "group", "owner", "tags", "notes")
+_PINNED_ROLE = "roles:"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Edit:
@@ -20,6 +24,8 @@ class Edit:
 
     name: str | None = None
     project: str | None = None
+    group: str | None = None  # "" clears it, as it does the owner
+    owner: str | None = None
     source: Source | None = None
     archived: bool | None = None
     total_steps: int | None = None
@@ -28,14 +34,20 @@ class Edit:
     notes: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
-    roles: dict[str, str] = field(default_factory=dict)
+    roles: Mapping[str, str | None] = field(default_factory=dict)  # None removes an override
     replace_roles: bool = False
     rank: int = 0
+    token_name: str | None = None  # owns a run that names no owner
 
 
-def apply(tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, edit: Edit, now: float) -> None:
+def apply(
+    tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, edit: Edit, now: float, by_person: bool = False
+) -> None:
+    """What a person changes is pinned, and no trainer changes it again."""
     before = runs.details(tx, run)
-    edit = _deferring_to_lower_rank(edit, before)
+    if not by_person:
+        edit = _sparing_pinned(_with_owner(_deferring_to_lower_rank(edit, before), run), before.pinned)
+    roles = _merged("roles", {} if edit.replace_roles else before.roles, edit.roles)
     environment = _merged("environment", before.environment, edit.environment)
     host = environment.get("host")
     detail_values = _differing(
@@ -45,7 +57,7 @@ def apply(tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, edit: Edit, 
         host=host.replace("\0", "") if isinstance(host, str) else None,
         config=_merged("config", before.config, edit.config),
         environment=environment,
-        roles=_merged("roles", {} if edit.replace_roles else before.roles, edit.roles),
+        roles={metric: role for metric, role in roles.items() if role is not None},
     )
     run_values = _differing(
         run,
@@ -55,9 +67,16 @@ def apply(tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, edit: Edit, 
         archived=edit.archived,
         total_steps=edit.total_steps,
     )
+    for column, text in (("group_name", edit.group), ("owner", edit.owner)):
+        if text is not None and (text or None) != getattr(run, column):
+            run_values[column] = text or None
     changed = detail_values.keys() | run_values.keys()
     if not changed:
         return
+    if by_person:
+        pins = {"group" if name == "group_name" else name for name in changed}.intersection(_PINNABLE)
+        metrics = (name for name in {*roles, *before.roles} if roles.get(name) != before.roles.get(name))
+        detail_values["pinned"] = sorted({*before.pinned, *pins, *(_PINNED_ROLE + name for name in metrics)})
     concerns_rules = changed & {"config", "roles", "tags", "project"}
     # A new value for a key, such as new bounds, holds from now on. Anything else was true all along.
     from_now_on = concerns_rules == {"config"} and any(
@@ -87,6 +106,8 @@ def filling_gaps(tx: Transaction, run: Run, edit: Edit) -> Edit:
     return Edit(
         name=edit.name if run.name == run.id else None,
         project=edit.project if run.project == runs.DEFAULT_PROJECT else None,
+        group=None if run.group_name else edit.group,
+        owner=None if run.owner else edit.owner,
         total_steps=edit.total_steps if run.total_steps is None else None,
         tags=known.tags or edit.tags,
         notes=known.notes or edit.notes,
@@ -111,11 +132,24 @@ def _deferring_to_lower_rank(edit: Edit, before: Details) -> Edit:
     return replace(edit, name=None, environment={}, config={**edit.config, **before.config})
 
 
+def _sparing_pinned(edit: Edit, pinned: list[str]) -> Edit:
+    spared: dict[str, Any] = {name: None for name in _PINNABLE if name in pinned}
+    roles = {metric: role for metric, role in edit.roles.items() if _PINNED_ROLE + metric not in pinned}
+    return replace(edit, **spared, roles=roles)
+
+
+def _with_owner(edit: Edit, run: Run) -> Edit:
+    owner = edit.token_name or edit.environment.get("user")
+    if run.owner or edit.owner is not None or not isinstance(owner, str):
+        return edit
+    return replace(edit, owner=owner.replace("\0", "")[:MAX_NAME_LENGTH])
+
+
 def _differing(record: object, **values: object) -> dict[str, object]:
     return {name: value for name, value in values.items() if value not in (None, getattr(record, name))}
 
 
-def _merged(field_name: str, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+def _merged(field_name: str, old: dict[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
     merged = {**old, **new}
     if new and len(json.dumps(merged, ensure_ascii=False).encode()) > MAX_CONFIG_BYTES:
         raise TooLarge(f"{field_name}: over the limit of {MAX_CONFIG_BYTES:,} bytes as JSON")

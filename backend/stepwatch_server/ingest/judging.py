@@ -10,7 +10,7 @@ from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.ingest import replay
 from stepwatch_server.ingest.live import LiveRun
 from stepwatch_server.ingest.status import PRESENCE_RULES
-from stepwatch_server.store import rule_states
+from stepwatch_server.store import rule_states, runs
 from stepwatch_server.store.points import journal
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Transaction
@@ -39,6 +39,7 @@ def judge_batch(
     else:
         live.fed_batch = run.last_batch
         lifecycle.record(tx, run, findings, now)
+        _note_reach(tx, run, engine)
 
 
 def judge_again(tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, now: float) -> None:
@@ -57,7 +58,14 @@ def settle(tx: Transaction, run: Run, live: LiveRun, engine: Engine, rules: Rule
     lifecycle.reconcile(tx, run, engine.findings(), now, PRESENCE_RULES)
     rule_states.save(tx, run, engine.snapshot())
     live.adopt(engine, rules, run)
+    _note_reach(tx, run, engine)
     live.invalidate_others(tx, run, replay_due=False)
+
+
+def _note_reach(tx: Transaction, run: Run, engine: Engine) -> None:
+    if run.judged != engine.can_judge:
+        runs.change(tx, run, judged=engine.can_judge)
+        tx.announce("run", run.id)
 
 
 def _claim_inline_replay(run: Run, live: LiveRun, now: float) -> bool:

@@ -75,10 +75,10 @@ class Ingest:
         sender: Sender = _ANONYMOUS,
         reported: Status | None = None,
         reason: str | None = None,
-    ) -> Future[None]:
+    ) -> Future[Status]:
         """A trainer's description of its run, and perhaps a new status. Creates the run if it is new."""
 
-        def work(tx: Transaction, run: Run, live: LiveRun, now: float) -> None:
+        def work(tx: Transaction, run: Run, live: LiveRun, now: float) -> Status:
             is_late = False
             if sender.launch is not None:
                 is_late = attempts.attempt_of(tx, run, live, sender, now) != live.attempts[-1]
@@ -87,6 +87,7 @@ class Ingest:
             new = attempts.status_after(tx, run, live, sender, reported) if reported else run.status
             if new != run.status:
                 status.report(tx, run, rules, new, reason, now)
+            return run.status
 
         return self._on_run(run_id, work)
 
@@ -94,7 +95,7 @@ class Ingest:
         """A person's change to a run that exists."""
 
         def work(tx: Transaction, run: Run, live: LiveRun, now: float) -> None:
-            editing.apply(tx, run, live, self._rulebook.current(tx), edit, now)
+            editing.apply(tx, run, live, self._rulebook.current(tx), edit, now, by_person=True)
 
         return self._on_run(run_id, work, create=False)
 

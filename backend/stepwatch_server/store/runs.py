@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, and_, bindparam, delete, or_, select, update
 
+from stepwatch.wire import StopCause
 from stepwatch_server.errors import NotFound
 from stepwatch_server.store.schema.runs import attempts, run_details, runs
 from stepwatch_server.store.transaction import Reader, Transaction
@@ -41,6 +42,14 @@ class Run:
     journal_points: int
     generation: int
     replay_due: bool
+    group_name: str | None
+    owner: str | None
+    judged: bool
+    news_from: int | None
+    stop_cause: StopCause | None
+    exit_code: int | None
+    rivals: bytes | None
+    awaited: bool
 
     @property
     def has_ended(self) -> bool:
@@ -55,6 +64,7 @@ class Details:
     roles: dict[str, str]
     environment: dict[str, Any]
     notes: str
+    pinned: list[str]
 
 
 class Listed(NamedTuple):
@@ -120,11 +130,12 @@ def lock_or_create(tx: Transaction, run_id: str, now: float) -> Run:
         last_seen=now,
         sends_heartbeats=False,
         replay_due=False,
+        judged=False,
         **dict.fromkeys(counters, 0),
     )
     # Another replica may be creating it at this moment.
     if pk := tx.execute(new.on_conflict_do_nothing().returning(runs.c.pk)).scalar():
-        blank = {"tags": [], "config": {}, "roles": {}, "environment": {}, "notes": ""}
+        blank = {"tags": [], "config": {}, "roles": {}, "environment": {}, "notes": "", "pinned": []}
         tx.execute(run_details.insert(), {"run_pk": pk, **blank})
         tx.announce("run", run_id)
     return lock(tx, run_id)
@@ -197,6 +208,16 @@ def attempts_of(reader: Reader, run: Run) -> list[Attempt]:
 
 def add_attempt(tx: Transaction, run: Run, launch: str, started: float) -> None:
     tx.execute(attempts.insert(), {"run_pk": run.pk, "launch": launch, "started": started})
+
+
+def output_of(reader: Reader, attempt_pks: Collection[int]) -> dict[int, str]:
+    """The last of what each attempt's program printed, for those that reported it."""
+    query = select(attempts.c.pk, attempts.c.output).where(attempts.c.pk.in_(attempt_pks))
+    return {pk: output for pk, output in reader.execute(query) if output}
+
+
+def set_output(tx: Transaction, attempt: Attempt, output: str) -> None:
+    tx.execute(update(attempts).where(attempts.c.pk == attempt.pk).values(output=output))
 
 
 def move_attempt(tx: Transaction, attempt: Attempt, started: float) -> None:

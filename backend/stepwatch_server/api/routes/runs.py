@@ -1,27 +1,25 @@
-"""Runs: listing, describing, editing and deleting them."""
+"""Describing, editing and deleting runs."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 from pydantic import AfterValidator, BaseModel, Field
 
 from stepwatch.limits import MAX_TAGS
+from stepwatch.wire import StopCause
+from stepwatch_server.api.access import Caller
+from stepwatch_server.api.access.keyring import LOCAL_USER
 from stepwatch_server.api.fields import Body, Name, RunId, SenderBody, Step, Text, Tree
 from stepwatch_server.api.replies import TrustedJSON
-from stepwatch_server.api.services import App, Services
-from stepwatch_server.detect.finding import Severity
+from stepwatch_server.api.routes import run_list
+from stepwatch_server.api.services import App
 from stepwatch_server.detect.roles import ROLES
-from stepwatch_server.ingest import pace
 from stepwatch_server.ingest.editing import Edit
-from stepwatch_server.store import alerts, runs
-from stepwatch_server.store.alerts import Alert
-from stepwatch_server.store.runs import Listed, Source, Status
+from stepwatch_server.store import runs
+from stepwatch_server.store.runs import Source, Status
 
 router = APIRouter(tags=["Runs"])
-
-Health = Literal["critical", "warning", "ok"]
-_HEALTH_ORDER = {"critical": 0, "warning": 1, "ok": 2}
+router.include_router(run_list.router)
 
 
 def _known_role(role: str) -> str:
@@ -30,136 +28,71 @@ def _known_role(role: str) -> str:
     return role
 
 
+_Role = Annotated[str, AfterValidator(_known_role)]
+
+
 class _Description(Body):
     name: Name | None = None
     project: Name | None = None
+    group: Name | Literal[""] | None = Field(None, description="Empty for none")
+    owner: Name | Literal[""] | None = Field(None, description="By default the token's name, or the user's")
     tags: list[Name] | None = Field(None, max_length=MAX_TAGS)
     notes: Text | None = None
-    roles: dict[Name, Annotated[str, AfterValidator(_known_role)]] | None = Field(
+    roles: dict[Name, _Role] | None = Field(
         None, description="Metric names to roles. PUT adds to the overrides, and PATCH replaces them"
     )
 
 
-class RunReport(_Description, SenderBody):
-    config: Tree | None = Field(None, description="Merged into the run's by top-level key")
-    environment: Tree | None = Field(None, description="Such as `host` and `git_commit`; merged likewise")
+class _EndingBody(Body):
     status: Status | None = None
     status_reason: Text | None = None
+    stop_cause: StopCause | None = None
+    exit_code: Step | None = Field(None, description="Negative for the signal that killed the program")
+    output_tail: Text | None = Field(None, description="The last of what the program printed")
+
+
+class RunReport(_EndingBody, _Description, SenderBody):
+    config: Tree | None = Field(None, description="Merged into the run's by top-level key")
+    environment: Tree | None = Field(None, description="Such as `host` and `git_commit`; merged likewise")
     total_steps: Step | None = None
     source: Source | None = Field(None, description="Runs from `import` and `demo` notify nobody")
 
 
 class RunPatch(_Description):
     archived: bool | None = None
+    role_changes: dict[Name, _Role | None] | None = Field(
+        None, description="Changes these metrics' overrides and no others; null removes one"
+    )
 
 
-class WorstAlert(BaseModel):
-    id: int
-    rule: str
-    severity: Severity
-    title: str
-    message: str
-    step: int
-    onset_step: int
+class RunStanding(BaseModel):
+    """All that an ingest token learns of a run."""
 
-
-class RunSummary(BaseModel):
     id: str
-    name: str
-    project: str
-    config: dict[str, Any]
-    tags: list[str]
-    notes: str
     status: Status
-    status_reason: str | None
-    health: Health
-    worst_alert: WorstAlert | None
-    source: Source
-    archived: bool
-    created: float
-    last_seen: float
-    ended: float | None
-    step: int | None
-    total_steps: int | None
-    pace: float | None = Field(description="Steps per second")
-    host: str | None
 
 
-class RunReply(RunSummary):
-    environment: dict[str, Any]
-    role_overrides: dict[str, str]
+@router.put("/runs/{run_id}", response_model=run_list.RunReply | RunStanding)
+def report_run(run_id: RunId, body: RunReport, app: App, caller: Caller) -> Response:
+    """Create the run, or update the fields that are given, except those that a person has set."""
+    fields = body.model_dump(exclude={*_EndingBody.model_fields, *SenderBody.model_fields}, exclude_none=True)
+    edit = Edit(**fields, rank=body.rank or 0, token_name=None if caller == LOCAL_USER else caller.name)
+    status = app.ingest.report(run_id, edit, body.sender(), body.status, body.status_reason).result()
+    if caller.scope == "ingest":
+        return TrustedJSON({"id": run_id, "status": status})
+    return run_list.described(app, run_id)
 
 
-class RunList(BaseModel):
-    runs: list[RunSummary]
-
-
-_FROM_RUN = [name for name in RunSummary.model_fields if name in runs.Run.__dataclass_fields__]
-_FROM_ALERT = list(WorstAlert.model_fields)
-
-
-@router.get("/runs", response_model=RunList)
-def list_runs(
-    app: App,
-    project: Name | None = None,
-    archived: bool = False,
-    ids: Annotated[list[RunId] | None, Query(alias="id", max_length=1000)] = None,
-) -> Response:
-    """Worst health first, then live runs, then the newest. Runs asked for by `id` may be archived or not."""
-    with app.db.read() as reader:
-        listed = runs.listed(reader, project, None if ids else archived, ids or ())
-        firing = alerts.firing(reader, [item.run.pk for item in listed] if ids else None)
-    summaries = [_summary(item, firing.get(item.run.pk, ())) for item in listed]
-    summaries.sort(key=lambda run: (_HEALTH_ORDER[run["health"]], run["ended"] is not None, -run["created"]))
-    return TrustedJSON({"runs": summaries})
-
-
-@router.get("/runs/{run_id}", response_model=RunReply)
-def get_run(run_id: RunId, app: App) -> Response:
-    return _described(app, run_id)
-
-
-@router.put("/runs/{run_id}", response_model=RunReply)
-def report_run(run_id: RunId, body: RunReport, app: App) -> Response:
-    """Create the run, or update the fields that are given."""
-    own = {"status", "status_reason", *SenderBody.model_fields}
-    edit = Edit(**body.model_dump(exclude=own, exclude_none=True), rank=body.rank or 0)
-    app.ingest.report(run_id, edit, body.sender(), body.status, body.status_reason).result()
-    return _described(app, run_id)
-
-
-@router.patch("/runs/{run_id}", response_model=RunReply)
+@router.patch("/runs/{run_id}", response_model=run_list.RunReply)
 def edit_run(run_id: RunId, body: RunPatch, app: App) -> Response:
-    """Rename, tag, note or archive a run, or set its role overrides."""
-    edit = Edit(**body.model_dump(exclude_none=True), replace_roles=body.roles is not None)
-    app.ingest.edit(run_id, edit).result()
-    return _described(app, run_id)
+    """Rename, tag, note or archive a run, or set its role overrides. What is changed here, stays."""
+    fields = body.model_dump(exclude={"roles", "role_changes"}, exclude_none=True)
+    roles = {**(body.roles or {}), **(body.role_changes or {})}
+    app.ingest.edit(run_id, Edit(**fields, roles=roles, replace_roles=body.roles is not None)).result()
+    return run_list.described(app, run_id)
 
 
 @router.delete("/runs/{run_id}", status_code=204)
 def delete_run(run_id: RunId, app: App) -> None:
     """Delete the run with its points and alerts, for good."""
-    app.db.write(lambda tx: runs.remove(tx, runs.lock(tx, run_id)), run_id=run_id)
-
-
-def _described(app: Services, run_id: str) -> Response:
-    with app.db.read() as reader:
-        run = runs.get(reader, run_id)
-        details = runs.details(reader, run)
-        firing = alerts.firing(reader, [run.pk]).get(run.pk, ())
-    summary = _summary(Listed(run, details.host, details.tags, details.config, details.notes), firing)
-    return TrustedJSON({**summary, "environment": details.environment, "role_overrides": details.roles})
-
-
-def _summary(item: Listed, firing: Sequence[Alert]) -> dict[str, Any]:
-    worst = firing[0] if firing and firing[0].severity != "info" else None
-    return {
-        **{name: getattr(item.run, name) for name in _FROM_RUN},
-        "config": item.config,
-        "tags": item.tags,
-        "notes": item.notes,
-        "host": item.host,
-        "pace": pace.of_run(item.run).steps_per_second,
-        "health": worst.severity if worst else "ok",
-        "worst_alert": {name: getattr(worst, name) for name in _FROM_ALERT} if worst else None,
-    }
+    app.db.write(lambda tx: runs.remove(tx, runs.lock(tx, run_id)), run_id=run_id, urgent=True)

@@ -12,6 +12,8 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
+    true,
 )
 
 from stepwatch_server.store.schema.base import Key, metadata, run_column
@@ -42,7 +44,20 @@ runs = Table(
     # Rises on every change, other than a plain append, that a replica's cache of the run must notice.
     Column("generation", BigInteger, nullable=False),
     Column("replay_due", Boolean, nullable=False),
+    Column("group_name", Text),
+    Column("owner", Text),
+    # Whether it has logged anything that a rule can read more from than that it is finite.
+    Column("judged", Boolean, nullable=False, server_default=true()),
+    # The lowest step that has arrived since the replay fell due. What the replay finds from there on pages.
+    Column("news_from", BigInteger),
+    Column("stop_cause", Text),
+    Column("exit_code", BigInteger),
+    # The status, last_seen and pace above are the newest attempt's. These are those of other live attempts.
+    Column("rivals", LargeBinary),
+    # Though it may not be running, the clock waits on it: for a rival, or for a stopped job's return.
+    Column("awaited", Boolean, nullable=False, server_default=false()),
     Index(None, "status"),
+    Index(None, "awaited"),
     # A deleted run's key is never used again, so a cache cannot mistake a new run for it.
     sqlite_autoincrement=True,
 )
@@ -58,6 +73,8 @@ run_details = Table(
     Column("roles", JSON, nullable=False),
     Column("environment", JSON, nullable=False),
     Column("notes", Text, nullable=False),
+    # What a person has set, which a trainer does not overwrite: field names, and "roles:" with a metric.
+    Column("pinned", JSON),
 )
 
 attempts = Table(
@@ -67,6 +84,17 @@ attempts = Table(
     run_column(),
     Column("launch", Text, nullable=False),
     Column("started", Double, nullable=False),
+    Column("source", Text),
+    # The server's clock minus the trainer's, as estimated for a trainer that does not state its own.
+    Column("clock_offset", Double),
+    # By its own account. Anyone may set the run's status, but only this shows that the attempt is over.
+    Column("ending", Text),
+    # It went on logging, from this step, after that later attempt had begun.
+    Column("outlived_pk", Key),
+    Column("outlived_from", BigInteger),
+    # Its description of the run, kept while it is not known to be the newest attempt.
+    Column("deferred", LargeBinary),
+    Column("output", Text),
     UniqueConstraint("run_pk", "launch"),
 )
 
@@ -77,6 +105,16 @@ ranks = Table(
     Column("attempt_pk", Key, primary_key=True),
     Column("rank", Integer, primary_key=True),
     Column("ending", Text),
+    # As the rank stated it. A later one under the same key is another process.
+    Column("launch_time", Double),
+)
+
+# The launches of runs that were deleted while they were live, whose messages are refused.
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("launch", Text, primary_key=True),
 )
 
 writers = Table(
