@@ -47,7 +47,7 @@ class RunSummary(BaseModel):
     exit_code: int | None
     health: Health
     judged: bool = Field(
-        description="False if no rule can tell more of its metrics than that they are finite"
+        description="False if the rules can only check that its metrics are finite"
     )
     worst_alert: WorstAlert | None
     source: Source
