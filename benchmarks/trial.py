@@ -8,11 +8,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from urllib.parse import urlencode
 
 from benchmarks import workload
-from benchmarks.serving import wait_until
+from benchmarks.serving import fetch, timed, wait_until
 from benchmarks.trackers import Log, Tracker
 
 # Figure -> one value per repeat.
@@ -127,12 +129,39 @@ def chart(tracker: Tracker, points: int = 1_000_000) -> Figures:
     }
 
 
+def mean_chart(tracker: Tracker) -> Figures:
+    """Stepwatch's chart of 1M points under each `stat`. Each is the first request to a new process."""
+    points = 1_000_000
+    with tracker.serve():
+        pass
+    empty = tracker.bytes_on_disk()
+    with tracker.serve() as served:
+        tracker.load(served.url, "long", workload.CHARTED, workload.long_series(points))
+        tracker.load(served.url, "short", workload.CHARTED, workload.long_series(5000))
+    on_disk = (tracker.bytes_on_disk() - empty) / (points + 5000)
+    times: dict[str, list[float]] = {"extremes": [], "mean": [], "both": []}
+    for _ in range(5):
+        for stat, taken in times.items():
+            with tracker.serve() as served:
+                query = urlencode({"metric": workload.CHARTED, "stat": stat})
+                fetch(f"{served.url}/api/v1/runs/short/series?{query}")
+                taken.append(1e3 * timed(partial(fetch, f"{served.url}/api/v1/runs/long/series?{query}")))
+    extremes, mean, both = map(statistics.median, times.values())
+    return {
+        "Mean chart of 1M points, first request (ms)": times["mean"],
+        "... against the chart of extremes (times)": [mean / extremes],
+        "... with both, as the dashboard asks (times)": [both / extremes],
+        "... on disk, with means (bytes/point)": [on_disk],
+    }
+
+
 MEASURES: dict[str, Callable[[Tracker], Figures]] = {
     "ingest": ingest,
     "loop": loop,
     "viewed": viewed,
     "chart": chart,
     "chart10": lambda tracker: chart(tracker, 10_000_000),
+    "means": mean_chart,
 }
 
 

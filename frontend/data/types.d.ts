@@ -1,5 +1,7 @@
 // The shapes of the REST API's replies. Times are Unix seconds.
 
+export type * from "./alerting-types.js";
+
 /** Non-finite numbers travel as strings, which `Number()` reads. */
 export type WireNumber = number | "NaN" | "Infinity" | "-Infinity";
 export type Severity = "info" | "warning" | "critical";
@@ -9,6 +11,10 @@ export interface Run {
   id: string;
   name: string;
   project: string;
+  group: string | null;
+  owner: string | null;
+  judged: boolean;
+  summary: Record<string, { last: WireNumber; min: number | null; max: number | null; count: number }>;
   config: Record<string, unknown>;
   tags: string[];
   notes: string | null;
@@ -38,19 +44,37 @@ export interface Metric {
   ranks: number[];
 }
 
-export interface Sparkline {
-  role: string | null;
-  metric: string;
+export interface WireStroke {
+  steps: number[];
   values: WireNumber[];
 }
 
-export interface SeriesReply {
+export interface Sparkline extends WireStroke {
+  role: string | null;
   metric: string;
-  steps: number[];
-  values: WireNumber[];
-  x: (WireNumber | null)[] | null;
+  means: WireStroke | null;
+}
+
+export interface WireCurve extends WireStroke {
+  x: WireNumber[] | null;
+}
+
+/** Whose points a series shows over a stretch of steps. */
+export interface Source {
+  attempt: number;
+  rank: number;
+  from_step: number;
+  to_step: number;
+}
+
+export interface SeriesReply extends WireCurve {
+  metric: string;
   count: number;
   bucket_width: number;
+  means: (WireCurve & { first_steps: number[]; last_steps: number[]; counts: number[] }) | null;
+  sources: Source[];
+  from_step: number | null;
+  revision: number;
 }
 
 export interface Gain {
@@ -58,6 +82,7 @@ export interface Gain {
   last_mean: WireNumber | null;
   gain: WireNumber | null;
   count: number;
+  broke_at: number | null;
 }
 
 export interface Threshold {
@@ -94,25 +119,7 @@ export interface Alert extends Finding {
   run: string;
   state: "firing" | "resolved";
   fired_at: number;
-}
-
-export interface Incident {
-  id: number;
-  run: string;
-  run_name: string;
-  project: string;
-  severity: Severity;
-  state: "firing" | "resolved";
-  title: string;
-  onset_step: number;
-  opened_at: number;
-  resolved_at: number | null;
-  acknowledged_at: number | null;
-  acknowledged_by: string | null;
-  silenced: boolean;
-  checkpoint: { step: number; path: string } | null;
-  signals: Signal[];
-  alerts: Alert[];
+  attempt: number | null;
 }
 
 export interface Watcher {
@@ -134,51 +141,6 @@ export interface Timeline {
     by: string | null;
   }[];
   attempts: { number: number; started: number; first_step: number | null; ranks: number[] }[];
-}
-
-export interface Silence {
-  id: number;
-  run: string | null;
-  project: string | null;
-  rule: string | null;
-  reason: string | null;
-  by: string | null;
-  expires: number;
-}
-
-export interface Rule {
-  name: string;
-  origin: "builtin" | "file" | "api";
-  description: string;
-  enabled: boolean;
-  builtin: boolean;
-  definition: Definition;
-  /** What was saved through the API, which for a built-in rule is only the tuning. */
-  saved: Definition | null;
-  error: string | null;
-}
-
-export interface Definition {
-  when?: Record<string, unknown>;
-  scope?: Record<string, unknown>;
-  [key: string]: unknown;
-}
-
-export interface Channel {
-  id: number;
-  name: string;
-  kind: "slack" | "webhook";
-  projects: string[];
-  min_severity: Severity;
-  managed: boolean;
-  waiting: number;
-  last_delivery: { time: number; ok: boolean; detail: string | null } | null;
-}
-
-export interface Session {
-  required: boolean;
-  scope: "admin" | "read" | "ingest" | null;
-  name: string | null;
 }
 
 export type ChangeKind = "points" | "metrics" | "rewind" | "run" | "alerts" | "timeline" | "deleted";

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 from stepwatch.wire import Row, rows_of
 from stepwatch_server.store import runs, scan, series
@@ -10,12 +9,7 @@ from stepwatch_server.store.database import Database
 from stepwatch_server.store.points import catalog
 from stepwatch_server.store.points.catalog import Segment
 from stepwatch_server.store.points.columns import ALL_STEPS
-from stepwatch_server.store.series import Selection
-
-
-class Origin(NamedTuple):
-    attempt: int
-    rank: int
+from stepwatch_server.store.series import Origin, Selection
 
 
 class Export:

@@ -1,18 +1,23 @@
 """Reading a metric for a chart: attempts resolved, journal and chunks merged, thinned to fit."""
 
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Literal, NamedTuple
 
 from stepwatch_server.errors import NotFound
 from stepwatch_server.store import runs
-from stepwatch_server.store.points import catalog, chunks, codec, journal
+from stepwatch_server.store.points import catalog, chunks, codec, journal, means
 from stepwatch_server.store.points.catalog import Entry, Segment, SeriesKey
 from stepwatch_server.store.points.chunks import Summary
 from stepwatch_server.store.points.columns import MAX_STEP, MIN_STEP, NO_POINTS, Points, StepRange, merge
 from stepwatch_server.store.points.downsample import MAX_WIDTH, most_telling, thin, width_for
+from stepwatch_server.store.points.means import NO_MEANS, Means
 from stepwatch_server.store.runs import Attempt, Run
 from stepwatch_server.store.transaction import Reader
+
+Stat = Literal["extremes", "mean", "both"]
 
 
 @dataclass(frozen=True)
@@ -28,14 +33,21 @@ class Selection:
         return StepRange(first, MAX_STEP if self.to_step is None else self.to_step)
 
 
+class Origin(NamedTuple):
+    attempt: int  # from 1
+    rank: int
+
+
 @dataclass(frozen=True)
 class Series:
     metric: str
     known: bool  # whether the run has logged this metric at all
     rank: int | None
-    points: Points
+    points: Points  # raw, or thinned to extremes; for the stat "mean", to means
     count: int  # before thinning
     bucket_width: int  # 0 for raw points
+    means: Means  # if they were asked for, and the series is thinned
+    sources: list[tuple[Origin, StepRange]]  # whose points stand at which steps, over the whole run
 
 
 WHOLE_RUN = Selection()
@@ -48,20 +60,39 @@ def query(
     selection: Selection = WHOLE_RUN,
     max_points: int | None = None,
     bucket_width: int = 0,
+    stat: Stat = "extremes",
 ) -> list[Series]:
     """One series per name, raw if it fits `max_points` and no `bucket_width` is asked for."""
     attempts = runs.attempts_of(reader, run)
     entries = catalog.by_name(catalog.of_run(reader, run, names))
     unsealed = journal.by_series(journal.read(reader, run, selection.span), set(names))
+    number_of = {attempt.pk: number for number, attempt in enumerate(attempts, start=1)}
+    all_steps = Selection(rank=selection.rank, attempt=selection.attempt)
     results = []
     for name in names:
         segments = segments_of(entries.get(name, []), attempts, selection)
         parts = _parts(reader, run, segments, unsealed)
         count = sum(part.size if isinstance(part, Summary) else len(part) for part in parts)
-        points, width = _fit(reader, parts, count, max_points or count, bucket_width)
+        points, averages, width = _fit(reader, parts, count, max_points or count, bucket_width, stat)
         rank = segments[-1].series.key.rank if segments else None
-        results.append(Series(name, name in entries, rank, points, count, width))
+        sources = [
+            (Origin(number_of[entry.key.attempt_pk], entry.key.rank), span)
+            for entry, span in segments_of(entries.get(name, []), attempts, all_steps)
+        ]
+        results.append(Series(name, name in entries, rank, points, count, width, averages, sources))
     return results
+
+
+def changed_from(
+    reader: Reader, run: Run, names: Collection[str], selection: Selection, revision: int
+) -> int:
+    """The first step at which these metrics may have gained a point since the run's batch `revision`."""
+    if not run.sealed_batch <= revision <= run.last_batch:
+        return MIN_STEP
+    batches = journal.read(reader, run, StepRange(last=selection.span.last), after=revision)
+    wanted = set(names)
+    frames = [frame for batch in batches for frame in batch.frames if not wanted.isdisjoint(frame.names)]
+    return min((min(array("q", frame.steps)) for frame in frames), default=MAX_STEP)
 
 
 def segments_of(entries: list[Entry], attempts: list[Attempt], selection: Selection) -> list[Segment]:
@@ -92,35 +123,48 @@ def _parts(
 
 
 def _fit(
-    reader: Reader, parts: list[Summary | Points], count: int, max_points: int, width: int
-) -> tuple[Points, int]:
+    reader: Reader, parts: list[Summary | Points], count: int, max_points: int, width: int, stat: Stat
+) -> tuple[Points, Means, int]:
     if count == 0 or (count <= max_points and not width):
-        return _assemble(reader, parts, width=0), 0
+        return _extremes(_opened(reader, parts, 0, stat)), NO_MEANS, 0
     if count > max_points:
         first = min(part.first_step if isinstance(part, Summary) else int(part.steps[0]) for part in parts)
         last = max(part.last_step if isinstance(part, Summary) else int(part.steps[-1]) for part in parts)
         width = max(width, width_for(first, last, buckets=(max_points - 2) // 2))
-    points = thin(_assemble(reader, parts, width), width)
+    parts = _opened(reader, parts, width, stat)
+    if stat == "mean":
+        averages = _means(parts, width)[-max_points:]
+        return means.as_points(averages), averages, width
+    points = thin(_extremes(parts), width)
     # Buckets with non-finite values keep more than two points.
     while len(points) > max_points and width < MAX_WIDTH:
         width *= 2
         points = thin(points, width)
-    return most_telling(points, max_points), width
+    return most_telling(points, max_points), _means(parts, width) if stat == "both" else NO_MEANS, width
 
 
-def _assemble(reader: Reader, parts: list[Summary | Points], width: int) -> Points:
-    """The parts' points. An outline stands in for its chunk where buckets are at least as wide as its own."""
+def _opened(reader: Reader, parts: list[Summary | Points], width: int, stat: Stat) -> list[Summary | Points]:
+    """The parts with each chunk decoded, unless its outline and means can stand in for it at this width."""
 
-    def outline_of(part: Summary | Points) -> bytes | None:
-        usable = isinstance(part, Summary) and part.outline_width and part.outline_width <= width
-        return part.outline if usable and isinstance(part, Summary) else None
+    def suffices(chunk: Summary) -> bool:
+        return 0 < (chunk.outline_width or 0) <= width and (stat == "extremes" or chunk.means is not None)
 
+    decoded = chunks.load(reader, [p.pk for p in parts if isinstance(p, Summary) and not suffices(p)])
+    return [decoded.get(part.pk, part) if isinstance(part, Summary) else part for part in parts]
+
+
+def _extremes(parts: list[Summary | Points]) -> Points:
     pieces: list[Points] = []
-    for outlined, alike in groupby(parts, key=lambda part: outline_of(part) is not None):
+    for _, alike in groupby(parts, key=type):
         stretch = list(alike)
-        if outlined:
-            pieces.append(codec.decode_outlines([outline_of(part) or b"" for part in stretch]))
-        else:
-            decoded = chunks.load(reader, [part.pk for part in stretch if isinstance(part, Summary)])
-            pieces.extend(decoded[part.pk] if isinstance(part, Summary) else part for part in stretch)
+        if outlines := [part.outline or b"" for part in stretch if isinstance(part, Summary)]:
+            pieces.append(codec.decode_outlines(outlines))
+        pieces.extend(part for part in stretch if isinstance(part, Points))
     return merge(pieces)
+
+
+def _means(parts: list[Summary | Points], width: int) -> Means:
+    stored = means.decode([part.means or b"" for part in parts if isinstance(part, Summary)])
+    return means.merge(
+        [stored, *(means.of(part, width) for part in parts if isinstance(part, Points))], width
+    )

@@ -73,8 +73,7 @@ def _json_lines(export: Export, times: bool) -> Iterator[bytes]:
 
 def _csv(export: Export, times: bool) -> Iterator[str]:
     leading = ["step", *(["time"] if times else []), *export.labels]
-    # The quote keeps a spreadsheet from running a name as a formula.
-    names = [f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name for name in export.names]
+    names = _headings(export.names, leading)
     yield _csv_text([[*leading, *names]])
     rows = (
         [*(line[name] for name in leading), *map(line["metrics"].get, export.names)]
@@ -84,6 +83,19 @@ def _csv(export: Export, times: bool) -> Iterator[str]:
     # Counted in cells, since a block of sparse rows has thousands of them for each of its points.
     while lot := list(islice(rows, _CSV_CELLS_AT_ONCE // (len(leading) + len(names)))):
         yield _csv_text(lot)
+
+
+def _headings(names: list[str], leading: list[str]) -> list[str]:
+    """A column's heading is its metric's name, unless that is another column's or would run as a formula."""
+    taken = {*leading, *names}
+    headings = []
+    for name in names:
+        heading = f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name
+        while heading in taken and (heading != name or name in leading):
+            heading = f"metrics.{heading}"
+        taken.add(heading)
+        headings.append(heading)
+    return headings
 
 
 def _csv_text(rows: list[list[Any]]) -> str:

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 import numpy as np
 from fastapi import APIRouter, Query, Response
-from numpy.typing import NDArray
 from pydantic import BaseModel, Field, field_validator
 
 from stepwatch.limits import MAX_POINTS_PER_QUERY
@@ -13,15 +12,15 @@ from stepwatch_server.api.fields import Name, Number, Rank, RunId, Step
 from stepwatch_server.api.replies import StrictJSON, TrustedJSON, strict_numbers
 from stepwatch_server.api.services import App
 from stepwatch_server.errors import InvalidInput, NotFound
-from stepwatch_server.store import runs, series
+from stepwatch_server.store import runs, series, x_axes
+from stepwatch_server.store.points import means
+from stepwatch_server.store.points.columns import MAX_STEP, MIN_STEP, Points
 from stepwatch_server.store.points.downsample import MAX_WIDTH
 from stepwatch_server.store.runs import Run
-from stepwatch_server.store.series import Selection, Series
+from stepwatch_server.store.series import Selection, Series, Stat
 from stepwatch_server.store.transaction import Reader
 
 router = APIRouter(tags=["Series"])
-
-_AXIS_POINTS = 50_000
 
 
 class _ChartQuery(BaseModel):
@@ -30,8 +29,14 @@ class _ChartQuery(BaseModel):
     to_step: Step | None = None
     rank: Rank | None = Field(None, description="By default, the lowest that logs the metric")
     attempt: int | None = Field(None, ge=1, description="All of one attempt's points, superseded or not")
-    x: Name | None = Field(None, pattern="^(step|time|metric:.+)$", description="`time` or `metric:<name>`")
+    x: Name | None = Field(
+        None, pattern="^(step|time|elapsed|metric:.+)$", description="`time`, `elapsed` or `metric:<name>`"
+    )
     bucket_width: int = Field(0, ge=0, le=MAX_WIDTH, description="Thin with buckets at least this wide")
+    stat: Stat = Field("extremes", description="What a bucket is thinned to. `both` adds `means` to extremes")
+    since: int | None = Field(
+        None, ge=0, le=MAX_STEP, description="A `revision`: `from_step` moves back to take in later arrivals"
+    )
 
     @field_validator("bucket_width")
     @classmethod
@@ -40,6 +45,10 @@ class _ChartQuery(BaseModel):
 
     def selection(self) -> Selection:
         return Selection(self.from_step, self.to_step, self.rank, self.attempt)
+
+    @property
+    def x_metric(self) -> str | None:
+        return self.x.removeprefix("metric:") if self.x and self.x.startswith("metric:") else None
 
 
 class OneSeriesQuery(_ChartQuery):
@@ -50,14 +59,34 @@ class ManySeriesQuery(_ChartQuery):
     metric: list[Name] = Field(max_length=100)
 
 
-class SeriesReply(BaseModel):
-    metric: str
-    rank: int | None
+class Curve(BaseModel):
     steps: list[int]
     values: list[Number]
+    x: list[Number] | None = Field(description="Each point's place on the `x` axis; NaN if it has none")
+
+
+class MeansReply(Curve):
+    first_steps: list[int]
+    last_steps: list[int]
+    counts: list[int] = Field(description="How many finite values each mean is of")
+
+
+class Source(BaseModel):
+    attempt: int
+    rank: int
+    from_step: int
+    to_step: int
+
+
+class SeriesReply(Curve):
+    metric: str
+    rank: int | None
     count: int = Field(description="Points in range before thinning")
     bucket_width: int = Field(description="Steps per bucket; 0 for raw points")
-    x: list[Number] | None = Field(description="Each point's time, or the `x` metric's value at its step")
+    means: MeansReply | None = Field(description="With `stat=both`, for a series that is thinned")
+    sources: list[Source] = Field(description="Whose points stand at which steps, over the whole run")
+    from_step: int | None = Field(description="Where the range begins, which `since` may have moved")
+    revision: int = Field(description="Grows with each batch that the run receives")
 
 
 class ManySeriesReply(BaseModel):
@@ -68,18 +97,15 @@ class Gain(BaseModel):
     first: Number | None
     last_mean: Number | None
     gain: Number | None
-    count: int
+    count: int = Field(description="Finite points")
+    broke_at: int | None = Field(description="If the last points are not all finite, the step since which")
 
 
 @router.get("/runs/{run_id}/series", response_model=SeriesReply)
 def get_series(run_id: RunId, query: Annotated[OneSeriesQuery, Query()], app: App) -> Response:
-    """Raw points if they fit; otherwise the ends, and each bucket's extremes and non-finite values."""
+    """Raw points if they fit; otherwise each bucket's extremes and non-finite values, or its mean."""
     with app.db.read() as reader:
-        run = runs.get(reader, run_id)
-        [found] = series.query(
-            reader, run, [query.metric], query.selection(), query.max_points, query.bucket_width
-        )
-        [chart] = _charts(reader, run, [_required(found)], query)
+        [chart] = _charts(reader, runs.get(reader, run_id), [query.metric], query, required=True)
     app.ingest.cadence.note_read(run_id)
     return TrustedJSON(chart)
 
@@ -90,27 +116,40 @@ def get_many_series(run_id: RunId, query: Annotated[ManySeriesQuery, Query()], a
     if query.max_points * len(query.metric) > MAX_POINTS_PER_QUERY:
         raise InvalidInput(f"max_points: over the limit of {MAX_POINTS_PER_QUERY:,} points for all metrics")
     with app.db.read() as reader:
-        run = runs.get(reader, run_id)
-        found = series.query(
-            reader, run, query.metric, query.selection(), query.max_points, query.bucket_width
-        )
-        charts = _charts(reader, run, found, query)
+        charts = _charts(reader, runs.get(reader, run_id), query.metric, query, required=False)
     app.ingest.cadence.note_read(run_id)
     return TrustedJSON({"series": charts})
 
 
 @router.get("/runs/{run_id}/gain", response_model=Gain)
 def get_gain(run_id: RunId, metric: Name, app: App, last: Annotated[int, Query(ge=1)] = 10) -> Response:
-    """The mean of the metric's last `last` finite points, minus its first finite point."""
+    """The mean of the metric's last `last` finite points, minus its first, which is never among them."""
     with app.db.read() as reader:
         [found] = series.query(reader, runs.get(reader, run_id), [metric])
-    values = _required(found).points.values
-    values = values[np.isfinite(values)]
-    if not len(values):
-        return StrictJSON({"first": None, "last_mean": None, "gain": None, "count": 0})
+    points = _required(found).points
+    finite = np.isfinite(points.values)
+    values = points.values[finite]
+    first = float(values[0]) if len(values) else None
+    latest = values[max(1, len(values) - last) :]
     with np.errstate(all="ignore"):
-        first, mean = float(values[0]), float(values[-min(last, len(values)) :].mean())
-    return StrictJSON({"first": first, "last_mean": mean, "gain": mean - first, "count": len(values)})
+        mean = float((latest / len(latest)).sum()) if len(latest) else None
+    gain = None if first is None or mean is None else mean - first
+    broke_at = _broke_at(points, last)
+    return StrictJSON(
+        {"first": first, "last_mean": mean, "gain": gain, "count": len(values), "broke_at": broke_at}
+    )
+
+
+def _broke_at(points: Points, last: int) -> int | None:
+    """The start of the stretch of non-finite values that reaches into the last points, if there is one."""
+    finite = np.isfinite(points.values)
+    # Many metrics are NaN until their first episode ends, which is no break.
+    begun = int(finite.argmax())
+    window = max(begun, len(points) - last)
+    if finite[window:].all():
+        return None
+    before = np.flatnonzero(finite[: window + int(finite[window:].argmin())])
+    return int(points.steps[before[-1] + 1 if len(before) else 0])
 
 
 def _required(found: Series) -> Series:
@@ -119,32 +158,59 @@ def _required(found: Series) -> Series:
     return found
 
 
-def _charts(reader: Reader, run: Run, found: list[Series], query: _ChartQuery) -> list[dict[str, Any]]:
-    axis = None
-    if query.x and query.x.startswith("metric:"):
-        # The whole run's, since a step in range may lie between two of its points that are not.
-        selection = replace(query.selection(), from_step=None, to_step=None, rank=None)
-        [axis] = series.query(reader, run, [query.x.removeprefix("metric:")], selection, _AXIS_POINTS)
+def _charts(
+    reader: Reader, run: Run, names: list[str], query: _ChartQuery, required: bool
+) -> list[dict[str, Any]]:
+    selection = _with_late_points(reader, run, names, query)
+    found = series.query(reader, run, names, selection, query.max_points, query.bucket_width, query.stat)
+    axis = _axis(reader, run, query, selection)
 
-    def x_of(one: Series) -> list[float | str] | None:
-        if axis is not None:
-            return strict_numbers(_interpolated(axis, one.points.steps))
-        return strict_numbers(one.points.millis / 1000) if query.x == "time" else None
+    def curve(points: Points) -> dict[str, Any]:
+        x = strict_numbers(axis(points)) if axis else None
+        return {"steps": points.steps.tolist(), "values": strict_numbers(points.values), "x": x}
+
+    def means_of(one: Series) -> dict[str, Any] | None:
+        if query.stat != "both" or not one.bucket_width:
+            return None
+        extents = {f"{name}s": one.means[name].tolist() for name in ("first_step", "last_step", "count")}
+        return {**curve(means.as_points(one.means)), **extents}
 
     return [
         {
             "metric": one.metric,
             "rank": one.rank,
-            "steps": one.points.steps.tolist(),
-            "values": strict_numbers(one.points.values),
+            **curve(one.points),
             "count": one.count,
             "bucket_width": one.bucket_width,
-            "x": x_of(one),
+            "means": means_of(one),
+            "sources": [
+                {**origin._asdict(), "from_step": span.first, "to_step": span.last}
+                for origin, span in one.sources
+            ],
+            "from_step": selection.from_step,
+            "revision": run.last_batch,
         }
-        for one in found
+        for one in (map(_required, found) if required else found)
     ]
 
 
-def _interpolated(axis: Series, steps: NDArray[np.int64]) -> NDArray[np.float64]:
-    known = axis.points[np.isfinite(axis.points.values)]
-    return np.interp(steps, known.steps, known.values) if len(known) else np.full(len(steps), np.nan)
+def _with_late_points(reader: Reader, run: Run, names: list[str], query: _ChartQuery) -> Selection:
+    """The selection, from the start of the first bucket that has changed if that is earlier."""
+    selection = query.selection()
+    if query.since is None or query.from_step is None:
+        return selection
+    changed = series.changed_from(reader, run, names, selection, query.since)
+    if query.x_metric:
+        changed = min(changed, x_axes.moved_from(reader, run, query.x_metric, selection, query.since))
+    if changed >= query.from_step:
+        return selection
+    start = changed - changed % (query.bucket_width or 1)
+    return replace(selection, from_step=None if start == MIN_STEP else start)
+
+
+def _axis(reader: Reader, run: Run, query: _ChartQuery, selection: Selection) -> x_axes.Axis | None:
+    if query.x_metric:
+        return x_axes.metric(reader, run, query.x_metric, selection)
+    if query.x == "elapsed":
+        return x_axes.elapsed(reader, run)
+    return x_axes.clock() if query.x == "time" else None

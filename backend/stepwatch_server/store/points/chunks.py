@@ -1,16 +1,16 @@
-"""Sealed stretches of a series, each compressed and carrying an outline for wide charts."""
+"""Sealed stretches of a series, each compressed and with an outline and means for wide charts."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, delete, select
 
-from stepwatch_server.store.points import codec
+from stepwatch_server.store.points import codec, means
 from stepwatch_server.store.points.catalog import Segment
 from stepwatch_server.store.points.columns import ALL_STEPS, Points, StepRange
 from stepwatch_server.store.points.downsample import thin, width_for
 from stepwatch_server.store.runs import Run
-from stepwatch_server.store.schema.points import chunks
+from stepwatch_server.store.schema.points import chunk_means, chunks
 from stepwatch_server.store.transaction import Reader, Transaction
 
 _LARGEST_CHUNK = 32_768
@@ -27,6 +27,15 @@ class Summary(NamedTuple):
     size: int
     outline_width: int | None
     outline: bytes | None
+    means: bytes | None
+
+
+class Outlined(NamedTuple):
+    pk: int
+    series_pk: int
+    first_step: int
+    size: int
+    outline_width: int
 
 
 class Extent(NamedTuple):
@@ -42,8 +51,16 @@ _IN_SPAN = (
     chunks.c.last_step >= bindparam("first"),
     chunks.c.first_step <= bindparam("last"),
 )
-_SUMMARIES = select(*(chunks.c[name] for name in Summary._fields)).where(
-    *_IN_SPAN, chunks.c.series_pk == bindparam("series_pk")
+_SUMMARIES = (
+    select(*(chunks.c[name] for name in Summary._fields[:-1]), chunk_means.c.means)
+    .outerjoin_from(chunks, chunk_means)
+    .where(*_IN_SPAN, chunks.c.series_pk == bindparam("series_pk"))
+)
+_LACKING_MEANS = (
+    select(*(chunks.c[name] for name in Outlined._fields))
+    .outerjoin_from(chunks, chunk_means)
+    .where(chunks.c.outline_width.is_not(None), chunk_means.c.chunk_pk.is_(None))
+    .order_by(chunks.c.pk)
 )
 _EXTENTS = select(*(chunks.c[name] for name in Extent._fields)).where(*_IN_SPAN)
 _AMONG = chunks.c.pk.in_(bindparam("pks", expanding=True))
@@ -94,6 +111,7 @@ def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[dict[s
             "encoding": codec.PCODEC_COLUMNS,
             "outline_width": width,
             "outline": codec.encode_outline(thin(chunk, width)) if width else None,
+            "means": means.of(chunk, width).tobytes() if width else None,
             "payload": codec.encode(chunk),
         }
 
@@ -101,9 +119,32 @@ def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[dict[s
 def replace(tx: Transaction, old_pks: Collection[int], new_rows: list[dict[str, Any]]) -> None:
     # Inserting first keeps SQLite from using a key again: keys give the order in which chunks were sealed.
     if new_rows:
-        tx.execute(chunks.insert(), new_rows)
+        insert = chunks.insert().returning(chunks.c.pk, sort_by_parameter_order=True)
+        pks = tx.execute(insert, new_rows).scalars()
+        _store_means(tx, {pk: row["means"] for pk, row in zip(pks, new_rows, strict=True)})
     for some in _in_lots(old_pks):
         tx.execute(delete(chunks).where(_AMONG), {"pks": some})
+
+
+def lacking_means(reader: Reader, after_pk: int, limit: int) -> list[Outlined]:
+    rows = reader.execute(_LACKING_MEANS.where(chunks.c.pk > after_pk).limit(limit))
+    return list(map(Outlined._make, rows))
+
+
+def compute_means(reader: Reader, chunk: Outlined) -> bytes:
+    return means.of(load(reader, [chunk.pk])[chunk.pk], chunk.outline_width).tobytes()
+
+
+def add_means(computed: Mapping[Outlined, bytes], tx: Transaction) -> None:
+    """Passes over chunks that have since been merged or deleted."""
+    unchanged = _LACKING_MEANS.where(_AMONG).with_for_update(of=chunks, skip_locked=True)
+    rows = tx.execute(unchanged, {"pks": [chunk.pk for chunk in computed]})
+    _store_means(tx, {chunk.pk: computed.get(chunk) for chunk in map(Outlined._make, rows)})
+
+
+def _store_means(tx: Transaction, by_pk: Mapping[int, bytes | None]) -> None:
+    if rows := [{"chunk_pk": pk, "means": stored} for pk, stored in by_pk.items() if stored]:
+        tx.execute(tx.insert(chunk_means).on_conflict_do_nothing(), rows)
 
 
 def _in_lots(keys: Iterable[int]) -> Iterator[list[int]]:

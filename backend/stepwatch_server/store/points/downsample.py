@@ -5,6 +5,7 @@ and thinning what was thinned with narrower buckets gives the same as thinning t
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepwatch_server.store.points.columns import Points
 
@@ -19,13 +20,18 @@ def width_for(first_step: int, last_step: int, buckets: int) -> int:
     return width
 
 
+def bucket_starts(steps: NDArray[np.int64], width: int) -> NDArray[np.intp]:
+    """The index of each bucket's first step."""
+    buckets = steps >> (width.bit_length() - 1)
+    return np.concatenate(([0], np.flatnonzero(buckets[1:] != buckets[:-1]) + 1))
+
+
 def thin(points: Points, width: int) -> Points:
     """The first and last point and, of each bucket, its minimum, maximum and first NaN, inf and -inf."""
     if len(points) <= 2:
         return points
     values = points.values
-    buckets = points.steps >> (width.bit_length() - 1)
-    starts = np.concatenate(([0], np.flatnonzero(buckets[1:] != buckets[:-1]) + 1))
+    starts = bucket_starts(points.steps, width)
     sizes = np.diff(starts, append=len(values))
 
     finite = np.isfinite(values)
@@ -43,8 +49,7 @@ def thin(points: Points, width: int) -> Points:
     for mask in wanted:
         found = np.flatnonzero(mask)
         if len(found):
-            keep[found[0]] = True
-            keep[found[1:][buckets[found[1:]] != buckets[found[:-1]]]] = True
+            keep[found[bucket_starts(points.steps[found], width)]] = True
     return points[keep]
 
 

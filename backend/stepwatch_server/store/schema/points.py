@@ -1,6 +1,16 @@
 """Points: first in the journal, a row per batch, then sealed into chunks, a row per stretch of a series."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Table, Text, UniqueConstraint
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+)
 
 from stepwatch_server.store.schema.base import Key, metadata, run_column
 
@@ -45,4 +55,13 @@ chunks = Table(
     # Last, so that SQLite reads the columns above without touching its overflow pages.
     Column("payload", LargeBinary, nullable=False),
     Index(None, "run_pk", "series_pk", "last_step"),
+)
+
+# For each chunk with an outline, the means of the same buckets. A column added to `chunks` would lie behind
+# the payload.
+chunk_means = Table(
+    "chunk_means",
+    metadata,
+    Column("chunk_pk", Key, ForeignKey("chunks.pk", ondelete="CASCADE"), primary_key=True),
+    Column("means", LargeBinary, nullable=False),
 )
