@@ -21,7 +21,7 @@ _STEPWATCH_ONLY = {
     "replicas": replicas.measure,
     "faults": faults.measure,
 }
-_MEASURES = ("footprint", "ingest", "loop", "viewed", "chart", "chart10", *_STEPWATCH_ONLY)
+_MEASURES = ("footprint", "ingest", "loop", "viewed", "chart", "chart10", "means", *_STEPWATCH_ONLY)
 _REPEATED = ("ingest", "loop", "viewed", "fleet", "replicas")  # the others repeat within themselves
 
 # Figure -> tracker -> one value per repeat.

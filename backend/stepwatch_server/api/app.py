@@ -14,6 +14,7 @@ from stepwatch_server.api.bodies import BodyReader
 from stepwatch_server.api.replies import Problem, StrictJSON, explain_failures
 from stepwatch_server.api.routes import (
     alerts,
+    annotations,
     changes,
     channels,
     export,
@@ -23,26 +24,39 @@ from stepwatch_server.api.routes import (
     runs,
     series,
     silences,
+    table,
     timeline,
+    views,
 )
 from stepwatch_server.api.services import Services
 from stepwatch_server.api.stream import EventHub
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.settings import Settings
+from stepwatch_server.store.backfill_means import MeansBackfill
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.retention import Retention
+from stepwatch_server.store.table.indexer import Indexer
 
 # Routes are tried in order, so the busiest come first.
-_ROUTES = (points, series, runs, metrics, timeline, export, changes, alerts, silences, rules, channels)
+_ROUTES = (
+    *(points, series, runs, table, metrics, timeline, annotations, export, changes, views),
+    *(alerts, silences, rules, channels),
+)
 
 
 def create_app(settings: Settings, db: Database) -> FastAPI:
     """The caller closes `db` once the app has shut down."""
     rulebook = RuleBook(settings.rules)
-    services = Services(settings, db, rulebook, Ingest(db, rulebook, settings.lost_after), EventHub())
+    ingest = Ingest(db, rulebook, settings.lost_after)
+    services = Services(settings, db, rulebook, ingest, EventHub(), Indexer(db))
     notifier = Notifier(db, settings)
-    background: list[Notifier | Ingest | Periodic] = [notifier, services.ingest, *_chores(settings, db)]
+    background: list[Notifier | Ingest | Periodic] = [
+        notifier,
+        ingest,
+        services.indexer,
+        *_chores(settings, db),
+    ]
     db.changes.listen(services.hub.publish)
 
     @asynccontextmanager
@@ -83,8 +97,7 @@ def create_app(settings: Settings, db: Database) -> FastAPI:
 
 
 def _chores(settings: Settings, db: Database) -> list[Periodic]:
-    """Those that the settings ask for."""
-    chores: list[Periodic] = []
+    chores: list[Periodic] = [MeansBackfill(db)]
     if settings.heartbeat_url:
         url = settings.heartbeat_url.get_secret_value().strip()
         chores.append(health.Heartbeat(db, url, settings.heartbeat_interval))

@@ -10,6 +10,7 @@ from stepwatch_server.api.stream import EventHub
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.settings import Settings
 from stepwatch_server.store.database import Database
+from stepwatch_server.store.table.indexer import Indexer
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Services:
     rulebook: RuleBook
     ingest: Ingest
     hub: EventHub
+    indexer: Indexer
 
 
 async def _services(request: Request) -> Services:

@@ -9,6 +9,7 @@ import msgspec
 from stepwatch.client.transport import Transport
 
 _ALERTS_PER_PAGE = 200
+_LARGEST_PAGE = 1000
 _ROW_FIELDS = ("step", "time", "attempt", "rank")
 
 
@@ -18,14 +19,30 @@ class Reader:
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         self._transport = Transport(url, token)
 
-    def runs(self, project: str | None = None, *, archived: bool = False) -> list[dict[str, Any]]:
-        """Runs, worst health first."""
-        return list(
-            self._transport.request("GET", "runs", params={"project": project, "archived": archived})["runs"]
-        )
+    def runs(
+        self,
+        project: str | None = None,
+        *,
+        archived: bool = False,
+        group: str | None = None,
+        owner: str | None = None,
+        search: str | None = None,
+        sort: str | None = None,
+        limit: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """Runs with their `config` and `summary`, by default worst health first.
+
+        `search` is as in the dashboard, such as "reward>900 lr=3e-4", and `sort` such as "-metric:reward".
+        """
+        params = {"project": project, "archived": archived, "group": group, "owner": owner, "q": search}
+        # One request, since runs that are live change places between pages.
+        paging = {"limit": limit if limit and limit <= _LARGEST_PAGE else None, "sort": sort}
+        whole = {"column": ["config:*", "metric:*"]}
+        runs = self._transport.request("GET", "runs", params={**params, **paging, **whole})["runs"]
+        return [_with_floats(run) for run in runs[:limit]]
 
     def run(self, id: str) -> dict[str, Any]:
-        return dict(self._transport.request("GET", f"runs/{quote(id, safe='')}"))
+        return _with_floats(self._transport.request("GET", f"runs/{quote(id, safe='')}"))
 
     def alerts(
         self,
@@ -75,6 +92,13 @@ class Reader:
                 row[f"metrics/{name}" if name in _ROW_FIELDS else name] = float(value)  # "NaN" too
             rows.append(row)
         return rows
+
+
+def _with_floats(run: dict[str, Any]) -> dict[str, Any]:
+    """JSON carries a last value that is not finite as text."""
+    for summary in run.get("summary", {}).values():
+        summary["last"] = float(summary["last"])
+    return run
 
 
 def _lines_of(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,25 +1,29 @@
 """Reading runs: the list, and one run's description."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from stepwatch.wire import StopCause
-from stepwatch_server.api.fields import Name, RunId
-from stepwatch_server.api.replies import TrustedJSON
+from stepwatch_server.api.fields import Number, RunId, Text
+from stepwatch_server.api.replies import TrustedJSON, strict
+from stepwatch_server.api.run_queries import MAX_PAGE, Columns, Sorted
 from stepwatch_server.api.services import App, Services
 from stepwatch_server.detect.finding import Severity
 from stepwatch_server.ingest import pace
 from stepwatch_server.store import alerts, runs
 from stepwatch_server.store.alerts import Alert
-from stepwatch_server.store.runs import Listed, Source, Status
+from stepwatch_server.store.runs import Run, Source, Status
+from stepwatch_server.store.table import fields, listing, summaries
+from stepwatch_server.store.table.descriptions import flat
+from stepwatch_server.store.table.listing import Listing, Shown
+from stepwatch_server.store.table.summaries import Summary
 
 router = APIRouter(tags=["Runs"])
 
 Health = Literal["critical", "warning", "ok"]
-_HEALTH_ORDER = {"critical": 0, "warning": 1, "ok": 2}
 
 
 class WorstAlert(BaseModel):
@@ -32,6 +36,13 @@ class WorstAlert(BaseModel):
     onset_step: int
 
 
+class MetricSummary(BaseModel):
+    last: Number = Field(description="The value at the highest step")
+    min: float | None = Field(description="Of the finite values, like `max`")
+    max: float | None
+    count: int
+
+
 class RunSummary(BaseModel):
     id: str
     name: str
@@ -39,6 +50,7 @@ class RunSummary(BaseModel):
     group: str | None
     owner: str | None
     config: dict[str, Any]
+    summary: dict[str, MetricSummary]
     tags: list[str]
     notes: str
     status: Status
@@ -46,9 +58,7 @@ class RunSummary(BaseModel):
     stop_cause: StopCause | None
     exit_code: int | None
     health: Health
-    judged: bool = Field(
-        description="False if the rules can only check that its metrics are finite"
-    )
+    judged: bool = Field(description="False if the rules can only check that its metrics are finite")
     worst_alert: WorstAlert | None
     source: Source
     archived: bool
@@ -68,26 +78,32 @@ class RunReply(RunSummary):
 
 class RunList(BaseModel):
     runs: list[RunSummary]
+    next: str | None = Field(description="The `cursor` of the next page, if there is one")
 
 
-_FROM_RUN = [name for name in RunSummary.model_fields if name in runs.Run.__dataclass_fields__]
+class ListQuery(Sorted):
+    limit: int | None = Field(None, ge=1, le=MAX_PAGE, description="By default, every run")
+    cursor: Text | None = None
+    column: Columns = Field(
+        [], description="With this or `limit`, `config` and `summary` hold only what this and `sort` name"
+    )
+
+
+_FROM_RUN = [name for name in RunSummary.model_fields if name in Run.__dataclass_fields__]
 _FROM_ALERT = list(WorstAlert.model_fields)
 
 
 @router.get("/runs", response_model=RunList)
-def list_runs(
-    app: App,
-    project: Name | None = None,
-    archived: bool = False,
-    ids: Annotated[list[RunId] | None, Query(alias="id", max_length=1000)] = None,
-) -> Response:
-    """Worst health first, then live runs, then the newest. Runs asked for by `id` may be archived or not."""
-    with app.db.read() as reader:
-        listed = runs.listed(reader, project, None if ids else archived, ids or ())
-        firing = alerts.firing(reader, [item.run.pk for item in listed] if ids else None)
-    summaries = [_summary(item, firing.get(item.run.pk, ())) for item in listed]
-    summaries.sort(key=lambda run: (_HEALTH_ORDER[run["health"]], run["ended"] is not None, -run["created"]))
-    return TrustedJSON({"runs": summaries})
+def list_runs(query: Annotated[ListQuery, Query()], app: App) -> Response:
+    """By default the worst health first, then live runs, then the newest."""
+    wanted = query.listing()
+    columns = [fields.Field.required(text, "column") for text in query.column]
+    if not query.limit and not columns:
+        columns = [fields.Field("config", "*"), fields.Field("metric", "*")]
+    if isinstance(wanted.sorted_by, fields.Field):
+        columns.append(wanted.sorted_by)
+    rows, following = page_of_runs(app, wanted, columns, query.limit, query.cursor)
+    return TrustedJSON({"runs": rows, "next": following})
 
 
 @router.get("/runs/{run_id}", response_model=RunReply)
@@ -100,20 +116,43 @@ def described(app: Services, run_id: str) -> Response:
         run = runs.get(reader, run_id)
         details = runs.details(reader, run)
         firing = alerts.firing(reader, [run.pk]).get(run.pk, ())
-    summary = _summary(Listed(run, details.host, details.tags, details.config, details.notes), firing)
-    return TrustedJSON({**summary, "environment": details.environment, "role_overrides": details.roles})
+        summary = summaries.current(reader, [run.pk])[run.pk]
+    row = _row(run, Shown(details.host, details.tags, details.notes, details.config), firing, summary)
+    return TrustedJSON({**row, "environment": details.environment, "role_overrides": details.roles})
 
 
-def _summary(item: Listed, firing: Sequence[Alert]) -> dict[str, Any]:
+def page_of_runs(
+    app: Services, wanted: Listing, columns: Sequence[fields.Field], limit: int | None, cursor: str | None
+) -> tuple[list[dict[str, Any]], str | None]:
+    """The rows, with the config keys and metrics in `columns`, and the next page's cursor."""
+    keys = {column.name for column in columns if column.kind == "config"}
+    metrics = {column.name for column in columns if column.kind != "config"}
+    with app.indexer.read(wanted) as reader:
+        found, following = listing.page(reader, wanted, limit, cursor)
+        pks = [run.pk for run in found]
+        shown = listing.shown(reader, pks, with_config=bool(keys))
+        firing = alerts.firing(reader, pks)
+        # What is shown must be what was sorted and filtered by.
+        read = summaries.stored if wanted.needs_metrics else summaries.current
+        summary = read(reader, pks, None if "*" in metrics else metrics) if metrics else {}
+    rows = [_row(run, shown[run.pk], firing.get(run.pk, ()), summary.get(run.pk, {})) for run in found]
+    if "*" not in keys:
+        for row in rows:
+            row["config"] = {key: value for key, value in flat(row["config"]).items() if key in keys}
+    return rows, following
+
+
+def _row(run: Run, shown: Shown, firing: Sequence[Alert], summary: Mapping[str, Summary]) -> dict[str, Any]:
     worst = firing[0] if firing and firing[0].severity != "info" else None
     return {
-        **{name: getattr(item.run, name) for name in _FROM_RUN},
-        "group": item.run.group_name,
-        "config": item.config,
-        "tags": item.tags,
-        "notes": item.notes,
-        "host": item.host,
-        "pace": pace.of_run(item.run).steps_per_second,
+        **{name: getattr(run, name) for name in _FROM_RUN},
+        **shown._asdict(),
+        "group": run.group_name,
+        "summary": {
+            name: {"last": strict(one.last), "min": one.least, "max": one.greatest, "count": one.size}
+            for name, one in summary.items()
+        },
+        "pace": pace.of_run(run).steps_per_second,
         "health": worst.severity if worst else "ok",
         "worst_alert": {name: getattr(worst, name) for name in _FROM_ALERT} if worst else None,
     }

@@ -1,0 +1,105 @@
+"""Keeping the table's index up with the runs: in the background, and just before a query that needs it."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import TimeoutError as WaitedTooLong
+from contextlib import contextmanager, suppress
+from functools import partial
+
+from stepwatch_server.errors import Busy, Unavailable
+from stepwatch_server.periodic import Periodic
+from stepwatch_server.store import runs
+from stepwatch_server.store.database import Database
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.table import descriptions, listing, summaries
+from stepwatch_server.store.table.listing import Listing
+from stepwatch_server.store.transaction import Reader, Transaction
+
+log = logging.getLogger(__name__)
+
+_Write = Callable[[Transaction, Run], None]
+# Does the slow part of indexing a run, and gives what is left to do with the run locked, if anything.
+_Step = Callable[[Reader, Run], _Write | None]
+
+_SWEEP_SECONDS = 2.0  # between sweeps, and the most that a sweep or a query spends on each kind of backlog
+_RUNS_AT_ONCE = 8  # a batch waits behind this many at most
+_MOST_SECONDS_PER_WRITE = 10
+_REST_AFTER_FAILURE = 60
+
+
+class Indexer(Periodic):
+    """Its sweeps also work through an upgraded database, whose runs start with no index."""
+
+    def __init__(self, db: Database) -> None:
+        super().__init__("indexer", _SWEEP_SECONDS, self.sweep)
+        self._db = db
+        self._catching_up = threading.Lock()  # queries that come together share the work
+        self._failed_at: dict[int, float] = {}
+
+    def sweep(self) -> None:
+        self._work_off(descriptions.missing, _describe)
+        self._work_off(summaries.to_recount, partial(_summarise, most_recounted=math.inf))
+
+    @contextmanager
+    def read(self, wanted: Listing, *, configs: bool = False, metrics: bool = False) -> Iterator[Reader]:
+        """A snapshot whose index has what was acknowledged so far, as far as `wanted` or the flags need it.
+
+        A database that cannot be written, or has a long backlog, is read as it is.
+        """
+        configs, metrics = configs or wanted.needs_configs, metrics or wanted.needs_metrics
+        if configs or metrics:
+            with self._catching_up, suppress(Busy, Unavailable):
+                if configs:
+                    self._work_off(descriptions.missing, _describe)
+                if metrics:
+                    self._work_off(lambda r: summaries.behind(r, *listing.plain(wanted)), _summarise)
+        with self._db.read() as reader:
+            yield reader
+
+    def _work_off(self, find: Callable[[Reader], Sequence[Run]], step: _Step) -> None:
+        deadline = time.monotonic() + _SWEEP_SECONDS
+        rested = time.monotonic() - _REST_AFTER_FAILURE
+        with self._db.read() as reader:
+            due = [run for run in find(reader) if self._failed_at.get(run.pk, -math.inf) < rested]
+        for start in range(0, len(due), _RUNS_AT_ONCE):
+            if time.monotonic() > deadline:
+                return
+            written = []
+            for run in due[start : start + _RUNS_AT_ONCE]:
+                with self._contained(run), self._db.read() as reader:
+                    if (seen := runs.find(reader, run.id)) and (write := step(reader, seen)):
+                        written.append((run, self._db.submit(partial(_locked, seen, write), run_id=run.id)))
+            for run, future in written:
+                with self._contained(run):
+                    future.result(_MOST_SECONDS_PER_WRITE)
+
+    @contextmanager
+    def _contained(self, run: Run) -> Iterator[None]:
+        """One damaged run must not keep the others out of the table."""
+        try:
+            yield
+        except (Busy, Unavailable):
+            raise
+        except WaitedTooLong:
+            raise Busy("the write queue is slow") from None
+        except Exception:
+            log.exception("run %s could not be indexed; its points are kept", run.id)
+            self._failed_at[run.pk] = time.monotonic()
+
+
+def _describe(_: Reader, __: Run) -> _Write:
+    return descriptions.index
+
+
+def _summarise(reader: Reader, run: Run, most_recounted: float = summaries.QUICK_RECOUNT) -> _Write | None:
+    update = summaries.prepare(reader, run, most_recounted)
+    return (lambda tx, _: summaries.save(tx, update)) if update else None
+
+
+def _locked(seen: Run, write: _Write, tx: Transaction) -> None:
+    run = runs.try_lock(tx, seen.id)
+    if run and run.pk == seen.pk:
+        write(tx, run)

@@ -1,0 +1,60 @@
+"""The keys under which metric names and config keys are indexed."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, bindparam, select
+
+from stepwatch_server.store.schema.table import names
+from stepwatch_server.store.transaction import Reader, Transaction
+
+_NAMES_PER_QUERY = 1000  # both databases limit how many parameters one query may have
+_SEPARATOR = re.compile(r"[./]")
+_NAMED = select(names.c.name, names.c.pk).where(names.c.name.in_(bindparam("names", expanding=True)))
+
+
+class Matches(NamedTuple):
+    """The names that a word in a search can mean, in any case."""
+
+    whole: list[int]
+    ending: list[int]  # `optim.lr` for `lr`
+
+
+def among(column: ColumnElement[int], keys: Collection[int]) -> ColumnElement[bool]:
+    """`IN`, for any number of keys."""
+    return column.in_(bindparam(None, list(keys), expanding=True, literal_execute=True, type_=column.type))
+
+
+def keys_of(reader: Reader, wanted: Collection[str]) -> dict[str, int]:
+    """Names that no run has had are left out."""
+    listed = list(wanted)
+    return {
+        name: pk
+        for start in range(0, len(listed), _NAMES_PER_QUERY)
+        for name, pk in reader.execute(_NAMED, {"names": listed[start : start + _NAMES_PER_QUERY]})
+    }
+
+
+def register(tx: Transaction, wanted: Collection[str]) -> dict[str, int]:
+    keys = keys_of(tx, wanted)
+    # In order, so that replicas which add the same names do not deadlock.
+    if new := sorted(name for name in wanted if name not in keys):
+        tx.execute(tx.insert(names).on_conflict_do_nothing(), [{"name": n, "leaf": leaf(n)} for n in new])
+        keys |= keys_of(tx, new)
+    return keys
+
+
+def matching(reader: Reader, word: str) -> Matches:
+    rows = reader.execute(select(names.c.name, names.c.pk).where(names.c.leaf == leaf(word))).all()
+    wanted = _parts(word)
+    whole = [pk for name, pk in rows if _parts(name) == wanted]
+    return Matches(whole, [pk for name, pk in rows if _parts(name)[1:][-len(wanted) :] == wanted])
+
+
+def leaf(name: str) -> str:
+    return _parts(name)[-1]
+
+
+def _parts(name: str) -> list[str]:
+    return _SEPARATOR.split(name.lower())

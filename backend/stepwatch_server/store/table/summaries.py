@@ -1,0 +1,195 @@
+"""Each metric's last, least and greatest value, over the points that its chart shows.
+
+Ingest does none of this work. Stored summaries are carried forward over the journal when it is sealed, and
+when somebody reads them. Only a metric whose history has changed under it is counted again from its chunks.
+"""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from sqlalchemy import ColumnElement, bindparam, delete, or_, select
+
+from stepwatch_server.store import runs, series
+from stepwatch_server.store.points import catalog, chunks, journal
+from stepwatch_server.store.points.catalog import Segment
+from stepwatch_server.store.points.columns import ALL_STEPS, MIN_STEP, NO_POINTS, Points
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.schema import points as point_tables
+from stepwatch_server.store.schema import runs as run_tables
+from stepwatch_server.store.schema.table import names as name_table
+from stepwatch_server.store.schema.table import summaries, summary_marks
+from stepwatch_server.store.table import names
+from stepwatch_server.store.table.names import among
+from stepwatch_server.store.transaction import Reader, Transaction
+
+# About 0.1 s of decoding. A larger recount is left to the background, so that it holds up nothing else.
+QUICK_RECOUNT = 5_000_000
+_MOST_SECONDS_PER_READ = 2.0
+_CHUNKS_AT_ONCE = 64
+
+
+class Summary(NamedTuple):
+    last: float = math.nan
+    least: float | None = None  # of the finite values, like `greatest`
+    greatest: float | None = None
+    size: int = 0
+    last_step: int = MIN_STEP
+    basis: str = ""
+
+    def including(self, points: Points) -> "Summary":
+        """With points that were logged after those counted so far, at whichever steps."""
+        if not len(points):
+            return self
+        step, values = int(points.steps[-1]), points.values
+        last = float(values[-1]) if step >= self.last_step else self.last
+        ends = [float(values.min()), float(values.max())]
+        if not all(map(math.isfinite, ends)):
+            finite = values[np.isfinite(values)]
+            ends = [float(finite.min()), float(finite.max())] if len(finite) else []
+        ends += [end for end in (self.least, self.greatest) if end is not None]
+        least, greatest = min(ends, default=None), max(ends, default=None)
+        return Summary(last, least, greatest, self.size + len(points), max(step, self.last_step), self.basis)
+
+
+class Update(NamedTuple):
+    """A run's summaries, as of `run`."""
+
+    run: Run
+    by_metric: dict[str, Summary]
+
+
+_FIELDS = [summaries.c[name] for name in ("number", "text", *Summary._fields[1:])]
+_STORED = select(summaries.c.run_pk, name_table.c.name, *_FIELDS).join(
+    name_table, name_table.c.pk == summaries.c.name_pk
+)
+_MARK = select(summary_marks.c.batch, summary_marks.c.generation).where(
+    summary_marks.c.run_pk == bindparam("run_pk")
+)
+_CLEAR = delete(summaries).where(summaries.c.run_pk == bindparam("run_pk"))
+_CLEAR_MARK = delete(summary_marks).where(summary_marks.c.run_pk == bindparam("run_pk"))
+_RUNS = run_tables.runs
+
+
+def stored(
+    reader: Reader, run_pks: Collection[int], metrics: Collection[str] | None = None
+) -> dict[int, dict[str, Summary]]:
+    """As they were when last saved, by run and metric."""
+    query = _STORED.where(among(summaries.c.run_pk, run_pks))
+    if metrics is not None:
+        query = query.where(name_table.c.name.in_(metrics))
+    found: dict[int, dict[str, Summary]] = {pk: {} for pk in run_pks}
+    for run_pk, name, number, text, *rest in reader.execute(query):
+        found[run_pk][name] = Summary(float(text or number), *rest)
+    return found
+
+
+def current(
+    reader: Reader, run_pks: Collection[int], metrics: Collection[str] | None = None
+) -> dict[int, dict[str, Summary]]:
+    """Like `stored`, but up to date, unless a long recount is waiting for the background."""
+    found = stored(reader, run_pks, metrics)
+    deadline = time.monotonic() + _MOST_SECONDS_PER_READ
+    for run in _unlike_their_marks(reader, _RUNS.c.last_batch, among(_RUNS.c.pk, run_pks)):
+        if time.monotonic() < deadline and (update := prepare(reader, run, metrics=metrics)):
+            found[run.pk] = update.by_metric
+    return found
+
+
+def prepare(
+    reader: Reader, run: Run, most_recounted: float = QUICK_RECOUNT, metrics: Collection[str] | None = None
+) -> Update | None:
+    """None if there is nothing to do, or if it takes reading more than `most_recounted` sealed points."""
+    batch, generation = reader.execute(_MARK, {"run_pk": run.pk}).first() or (0, None)
+    if (batch, generation) == (run.last_batch, run.generation):
+        return None
+    attempts = runs.attempts_of(reader, run)
+    shown = {
+        name: series.segments_of(entries, attempts, series.WHOLE_RUN)
+        for name, entries in catalog.by_name(catalog.of_run(reader, run, metrics)).items()
+    }
+    before = stored(reader, [run.pk], metrics)[run.pk] if batch >= run.sealed_batch else {}
+    found = {name: Summary(basis=_basis(segments)) for name, segments in shown.items()}
+    carried = {name: old for name, old in before.items() if name in found and old.basis == found[name].basis}
+    recounted = {name: segments for name, segments in shown.items() if name not in carried}
+
+    sealed = _sealed_chunks(reader, run, recounted)
+    if sum(extent.size for extents in sealed.values() for extent in extents) > most_recounted:
+        return None
+    fresh = journal.by_series(journal.read(reader, run, after=batch), carried) if carried else {}
+    fresh |= journal.by_series(journal.read(reader, run), recounted) if recounted else {}
+    found |= carried
+    for name, segments in shown.items():
+        for entry, span in segments:
+            for points in _decoded(reader, sealed.get(entry.pk, [])):
+                found[name] = found[name].including(points.within(span))
+            found[name] = found[name].including(fresh.get(entry.key, NO_POINTS).within(span))
+    return Update(run, {name: summary for name, summary in found.items() if summary.size})
+
+
+def save(tx: Transaction, update: Update) -> None:
+    """The run must be locked. What somebody else has saved from a later snapshot stays."""
+    run = update.run
+    key = {"run_pk": run.pk}
+    mark = tx.execute(_MARK, key).first()
+    if mark and tuple(mark) >= (run.last_batch, run.generation):
+        return
+    name_pks = names.register(tx, update.by_metric)
+    tx.execute(_CLEAR, key)
+    if rows := [{**key, "name_pk": name_pks[name], **_row(one)} for name, one in update.by_metric.items()]:
+        tx.execute(summaries.insert(), rows)
+    tx.execute(_CLEAR_MARK, key)
+    tx.execute(summary_marks.insert(), {**key, "batch": run.last_batch, "generation": run.generation})
+
+
+def behind(reader: Reader, *conditions: ColumnElement[bool]) -> list[Run]:
+    """Runs with batches in the journal that their summaries lack. This does not look at every run."""
+    journalled = _RUNS.c.pk.in_(select(point_tables.journal.c.run_pk))
+    return _unlike_their_marks(reader, _RUNS.c.last_batch, journalled, *conditions)
+
+
+def to_recount(reader: Reader) -> list[Run]:
+    """Runs that have no summaries, whose history may have changed, or whose journal was sealed uncounted."""
+    return _unlike_their_marks(reader, _RUNS.c.sealed_batch)
+
+
+def _unlike_their_marks(reader: Reader, batch: ColumnElement[int], *only: ColumnElement[bool]) -> list[Run]:
+    mark = summary_marks.c
+    unlike = or_(mark.batch.is_(None), mark.batch < batch, mark.generation != _RUNS.c.generation)
+    query = select(_RUNS).outerjoin(summary_marks).where(unlike, *only).order_by(_RUNS.c.point_count)
+    return [Run(*row) for row in reader.execute(query)]
+
+
+def _basis(segments: list[Segment]) -> str:
+    return " ".join(f"{one.pk}" if span == ALL_STEPS else f"{one.pk}:{span}" for one, span in segments)
+
+
+def _sealed_chunks(
+    reader: Reader, run: Run, metrics: Mapping[str, list[Segment]]
+) -> dict[int, list[chunks.Extent]]:
+    """By series, oldest first."""
+    wanted = {entry.pk for segments in metrics.values() for entry, _ in segments}
+    found = defaultdict(list)
+    for extent in chunks.extents(reader, run) if wanted and run.sealed_batch else ():
+        if extent.series_pk in wanted:
+            found[extent.series_pk].append(extent)
+    return found
+
+
+def _decoded(reader: Reader, extents: list[chunks.Extent]) -> Iterator[Points]:
+    for start in range(0, len(extents), _CHUNKS_AT_ONCE):
+        pks = [extent.pk for extent in extents[start : start + _CHUNKS_AT_ONCE]]
+        loaded = chunks.load(reader, pks)
+        yield from (loaded[pk] for pk in pks)
+
+
+def _row(summary: Summary) -> dict[str, object]:
+    row: dict[str, object] = summary._asdict()
+    last = row.pop("last")
+    if math.isfinite(summary.last):
+        return {**row, "number": last, "text": None}
+    return {**row, "number": None, "text": json.dumps(last)}
