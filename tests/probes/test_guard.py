@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepwatch import probes
 
@@ -75,6 +76,43 @@ def test_optimisers_that_share_a_scaler_are_skipped_separately():
         False,
     ]
     assert scaler.get_scale() == 4
+
+
+def test_after_a_skipped_step_only_the_faulty_gradient_is_named():
+    model = nn.Sequential(nn.Linear(3, 2), nn.Linear(2, 2))
+    loss_of(model).backward()
+    model[1].bias.grad[0] = math.nan
+    assert probes.Guard(torch.optim.Adam(model.parameters()), max_norm=1.0).step()["guard/skipped"]
+    assert probes.gradient_faults(model) == ([], [], ["1.bias"])
+
+
+def test_the_number_of_operations_does_not_grow_with_the_parameters():
+    class Counting(TorchDispatchMode):
+        operations = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            self.operations += 1
+            return function(*args, **kwargs or {})
+
+    def operations(layers):
+        model = nn.Sequential(*(nn.Linear(3, 3) for _ in range(layers)))
+        guard = probes.Guard(torch.optim.AdamW(model.parameters(), fused=True), max_norm=1.0)
+        loss_of(model).backward()
+        guard.step()  # the optimiser makes its state
+        with Counting() as counting:
+            guard.step()
+        return counting.operations
+
+    assert operations(2) == operations(20)
+
+
+def test_gradients_of_every_kind_are_clipped_together():
+    table, dense, half = nn.Embedding(4, 2, sparse=True), nn.Linear(2, 1), nn.Linear(2, 1).bfloat16()
+    model = nn.ModuleList([table, dense, half])
+    (table(torch.tensor([1, 1])).sum() + dense(torch.ones(2)) + half(torch.ones(2).bfloat16())).backward()
+    report = probes.Guard(torch.optim.SGD(model.parameters(), 0.1), max_norm=1.0).step()
+    assert report["grad_norm"] == pytest.approx(math.sqrt(2 * 4 + 3 + 3))
+    assert probes.gradients(model)["grad_norm"] == pytest.approx(1, abs=0.01)
 
 
 def test_a_step_without_gradients_changes_nothing():

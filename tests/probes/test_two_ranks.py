@@ -54,10 +54,21 @@ def test_two_ranks_make_one_run_that_names_the_rank_gone_nan_and_stops_together(
     assert "grad/0/norm" in {metric["name"] for metric in server.get(f"/runs/{run['id']}/metrics")["metrics"]}
 
 
-def test_one_ranks_bad_gradient_makes_every_rank_skip_and_lower_its_loss_scale(tmp_path):
-    with torchrun("sharded_job.py", tmp_path) as job:
-        ranks = results_of(job, tmp_path)
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sharded")
+    with torchrun("sharded_job.py", folder) as job:
+        return results_of(job, folder)
 
+
+def test_fsdp1_is_clipped_by_the_whole_models_norm_or_refused(ranks):
+    for rank in ranks:
+        norms, moves, refusals = zip(*rank["fsdp1"], strict=True)
+        assert (norms, moves) == (pytest.approx([5] * 4), pytest.approx([1] * 4))
+        assert refusals == (True, True, False, False)
+
+
+def test_one_ranks_bad_gradient_makes_every_rank_skip_and_lower_its_loss_scale(ranks):
     for reports in (rank[kind] for rank in ranks for kind in ("stage", "fsdp")):
         assert reports["guard/skipped"] == [0, 1, 0]
         assert reports["loss_scale"] == [8, 8, 4]

@@ -66,18 +66,29 @@ def gradient_faults(model: nn.Module) -> GradientFaults:
 
 def norms_of(grads: Iterable[Tensor], order: float = 2) -> Tensor:
     """Each gradient's norm, as one vector on the first gradient's device, in at least float32."""
-    # One fused kernel, and for shards one collective, for each kind of gradient and not for each parameter.
-    kinds: dict[object, dict[int, Tensor]] = defaultdict(dict)
-    for index, grad in enumerate(grads):
-        layout = getattr(grad, "device_mesh", None), getattr(grad, "placements", None)
-        kinds[grad.device, grad.dtype, layout][index] = grad.coalesce().values() if grad.is_sparse else grad
-    vectors = [_norms_of_kind(list(kind.values()), order) for kind in kinds.values()]
+    kinds = by_kind(grad.coalesce().values() if grad.is_sparse else grad for grad in grads)
+    vectors = [_norms_of_kind(list(kind.values()), order) for kind in kinds]
     if len(vectors) == 1:
         return vectors[0]
     norms: dict[int, Tensor] = {}
-    for kind, vector in zip(kinds.values(), vectors, strict=True):
+    for kind, vector in zip(kinds, vectors, strict=True):
         norms.update(zip(kind, vector.to(vectors[0].device).unbind(), strict=True))
     return torch.stack([norms[index] for index in sorted(norms)])
+
+
+def by_kind(grads: Iterable[Tensor]) -> list[dict[int, Tensor]]:
+    """Sets of gradients, with their places, that one fused kernel and one collective can each serve."""
+    kinds: dict[object, dict[int, Tensor]] = defaultdict(dict)
+    for index, grad in enumerate(grads):
+        sharding = getattr(grad, "device_mesh", None), getattr(grad, "placements", None)
+        kinds[grad.device, grad.dtype, grad.layout, sharding][index] = grad
+    return list(kinds.values())
+
+
+def norm_of(parameters: Iterable[Tensor], device: torch.device) -> Tensor:
+    """The norm of all their gradients together."""
+    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    return total_norm(norms_of(grads)).to(device) if grads else torch.zeros((), device=device)
 
 
 def total_norm(norms: Tensor) -> Tensor:

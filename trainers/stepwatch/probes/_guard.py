@@ -4,10 +4,11 @@ import math
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 from torch.amp.grad_scaler import GradScaler, OptState
 
-from stepwatch.probes._gradients import norms_of, total_norm
+from stepwatch.probes._flat_shards import FlatShards, look_sharded
+from stepwatch.probes._gradients import by_kind, norm_of
 from stepwatch.probes._tensors import Metrics
 
 
@@ -15,7 +16,8 @@ class Guard:
     """Takes the optimiser's step, unless a gradient on any rank is not finite.
 
     `step()` stands in for unscaling, clipping, `optimizer.step()` and the scaler's `step` and `update`.
-    In a distributed job every rank of `group` (by default, all) must call it.
+    In a distributed job every rank of `group` (by default, all) must call it. Under FSDP1, give
+    the wrapped `model`, so that the norm is the whole model's and not a shard's.
 
     Fused Adam and AdamW skip on the device. For any other optimiser, the host waits for the verdict.
     """
@@ -27,6 +29,7 @@ class Guard:
         scaler: GradScaler | None = None,
         max_norm: float | None = None,
         group: "dist.ProcessGroup | None" = None,
+        model: nn.Module | None = None,
     ) -> None:
         if max_norm is not None and not 0 < max_norm < math.inf:
             raise ValueError(f"max_norm must be a finite number above 0, or None, not {max_norm}")
@@ -34,22 +37,29 @@ class Guard:
         self._scaler = scaler if scaler is not None and scaler.is_enabled() else None
         self._max_norm = max_norm
         self._group = group
+        self._shards = None if model is None else FlatShards(model)
+        if max_norm is not None and not self._shards and look_sharded(self._parameters()):
+            raise ValueError(
+                "under FSDP1, max_norm needs the whole model's norm: pass model=the_wrapped_model"
+            )
         self._skipped_total = torch.zeros((), dtype=torch.int64, device=self._parameters()[0].device)
 
     def step(self, *, update_scaler: bool = True) -> Metrics:
-        """Update or skip, and report this rank's gradient norm from before clipping, and the decision.
+        """Update or skip, and report the gradient norm from before clipping, and the decision.
 
         Where optimisers share a scaler, pass `update_scaler=False` to all their guards but the last.
         """
         self._unscale()
         parameters = self._parameters()
-        grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        norm = total_norm(norms_of(grads)) if grads else torch.zeros((), device=parameters[0].device)
+        norm = (
+            self._shards.gradient_norm(parameters)
+            if self._shards
+            else norm_of(parameters, parameters[0].device)
+        )
         skip = self._on_any_rank(~norm.isfinite())
         if self._max_norm is not None:
-            factor = (self._max_norm / (norm + 1e-6)).clamp(max=1)
-            for grad in grads:
-                grad.mul_(factor.to(grad.device))
+            # A skipped step leaves the gradients as they are, so that the faulty ones can still be found.
+            _scale_gradients(parameters, (self._max_norm / (norm + 1e-6)).clamp(max=1).where(skip == 0, 1))
 
         self._skipped_total = self._skipped_total.to(skip.device).add_(skip.long())
         metrics = {
@@ -100,6 +110,13 @@ class Guard:
             optimizer.step()
         finally:
             del vars(optimizer)["found_inf"]
+
+
+def _scale_gradients(parameters: list[Tensor], factor: Tensor) -> None:
+    for kind in by_kind(parameter.grad for parameter in parameters if parameter.grad is not None):
+        grads = list(kind.values())
+        # CUDA fuses this only if the factor has the gradients' dtype.
+        torch._foreach_mul_(grads, factor.to(grads[0].device, grads[0].dtype))
 
 
 # Fused SGD is left out: if its very first step is skipped, its momentum stays uninitialised memory.
