@@ -2,8 +2,10 @@
 
     python benchmarks/cuda_overhead.py [--step-ms 1.0] [--steps 2000] [--rounds 5]
 
-The step is a CUDA graph that overwrites its outputs. Each way of logging runs in turn against a server
-that the script starts, and what was stored is checked against what the graph computed.
+There are two steps. One is a CUDA graph that overwrites its outputs: the GPU sets the pace, which hides
+the host's work. The other is many tiny kernels: the host sets the pace, so all of its work shows. Each way
+of logging runs in turn against a server that the script starts, and what was stored is checked against
+what the step computed. `--device cpu` tries the script with the second step alone.
 """
 
 import os
@@ -15,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import click
 import torch
@@ -22,22 +25,28 @@ import torch
 import stepwatch
 
 SCALARS = 20
-WIDTH = 2048
+GPU_BOUND_WIDTH = 2048
+HOST_BOUND_WIDTH = 8  # the GPU is done with each product before the host has launched the next
 
 
 class Workload:
-    """Matrix products that take about `step_ms`, and scalars that count the steps."""
+    """Products of `width`-wide matrices that take about `step_ms`, and scalars that count the steps."""
 
-    def __init__(self, step_ms: float) -> None:
-        self._matrix = torch.randn(WIDTH, WIDTH, device="cuda", dtype=torch.float16) / WIDTH
+    def __init__(self, step_ms: float, width: int, device: str) -> None:
+        self._matrix = torch.randn(width, width, device=device, dtype=torch.float16) / width
         self._product = torch.empty_like(self._matrix)
-        self._counters = torch.zeros(SCALARS, device="cuda")
+        self._counters = torch.zeros(SCALARS, device=device)
         self.metrics = {f"m{index}": counter for index, counter in enumerate(self._counters)}
-        self._compute(products=20)  # cuBLAS must set itself up outside a capture
+        self._compute(products=20)  # cuBLAS must set itself up, and outside a capture
         product_ms = 1000 * seconds_per_step(lambda step: self._compute(products=20), 20) / 20
-        self.graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self.graph):
-            self._compute(max(1, round(step_ms / product_ms)))
+        self.step: Callable[[], None] = partial(self._compute, max(1, round(step_ms / product_ms)))
+
+    def captured(self) -> "Workload":
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            self.step()
+        self.step = graph.replay
+        return self
 
     def _compute(self, products: int) -> None:
         for _ in range(products):
@@ -49,22 +58,23 @@ class Workload:
 
 
 def seconds_per_step(step: Callable[[int], None], steps: int) -> float:
-    torch.cuda.synchronize()
+    synchronize = torch.cuda.synchronize if torch.cuda.is_available() else torch.cpu.synchronize
+    synchronize()
     began = time.perf_counter()
     for index in range(steps):
         step(index)
-    torch.cuda.synchronize()
+    synchronize()
     return (time.perf_counter() - began) / steps
 
 
 def measure(way: str, workload: Workload, steps: int, url: str) -> float:
     workload.reset()
     if way == "no logging":
-        return seconds_per_step(lambda index: workload.graph.replay(), steps)
+        return seconds_per_step(lambda index: workload.step(), steps)
     with stepwatch.init(project="cuda-overhead", name=way, url=url) as run:
 
         def step(index: int) -> None:
-            workload.graph.replay()
+            workload.step()
             if way == "log(tensors)":
                 run.log(workload.metrics, index)
             else:
@@ -74,7 +84,7 @@ def measure(way: str, workload: Workload, steps: int, url: str) -> float:
     rows = stepwatch.Reader(url).history(run.id, workload.metrics)
     stored = [[row.get(name) for name in workload.metrics] for row in rows]
     if stored != [[index + 1.0] * SCALARS for index in range(steps)]:
-        raise click.ClickException(f"{way}: the stored values differ from those that the graph computed")
+        raise click.ClickException(f"{way}: the stored values differ from those that the step computed")
     return seconds
 
 
@@ -113,21 +123,30 @@ def _answers(url: str) -> bool:
 @click.option("--step-ms", default=1.0, show_default=True)
 @click.option("--steps", default=2000, show_default=True)
 @click.option("--rounds", default=5, show_default=True)
-def main(step_ms: float, steps: int, rounds: int) -> None:
-    if not torch.cuda.is_available():
+@click.option("--device", type=click.Choice(["cuda", "cpu"]), default="cuda", show_default=True)
+def main(step_ms: float, steps: int, rounds: int, device: str) -> None:
+    if device == "cuda" and not torch.cuda.is_available():
         raise click.ClickException("this benchmark needs a CUDA device")
-    workload = Workload(step_ms)
-    timings: dict[str, list[float]] = {"no logging": [], "log(tensors)": [], "log(.item())": []}
+    workloads = {"Host-bound step": Workload(step_ms, HOST_BOUND_WIDTH, device)}
+    if device == "cuda":
+        workloads["GPU-bound step"] = Workload(step_ms, GPU_BOUND_WIDTH, device).captured()
+    hardware = torch.cuda.get_device_name() if device == "cuda" else "No GPU"
+    click.echo(f"{hardware}, torch {torch.__version__}, median of {rounds}")
     with private_server() as url:
-        for _ in range(rounds):
-            for way, seconds in timings.items():
-                seconds.append(measure(way, workload, steps, url))
+        for title, workload in workloads.items():
+            report(title, workload, steps, rounds, url)
 
-    click.echo(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, median of {rounds}")
+
+def report(title: str, workload: Workload, steps: int, rounds: int, url: str) -> None:
+    timings: dict[str, list[float]] = {"no logging": [], "log(tensors)": [], "log(.item())": []}
+    for _ in range(rounds):
+        for way, seconds in timings.items():
+            seconds.append(measure(way, workload, steps, url))
+    click.echo(title)
     baseline = statistics.median(timings["no logging"])
     for way, seconds in timings.items():
         median = statistics.median(seconds)
-        click.echo(f"{way:14} {1000 * median:7.3f} ms a step  {median / baseline - 1:+7.1%}")
+        click.echo(f"  {way:14} {1000 * median:7.3f} ms a step  {median / baseline - 1:+7.1%}")
 
 
 if __name__ == "__main__":
