@@ -62,6 +62,8 @@ export interface Channel {
 
 export interface Session {
   required: boolean;
-  scope: "admin" | "read" | "ingest" | null;
+  scope: "admin" | "operator" | "read" | "ingest" | null;
   name: string | null;
+  /** Whose runs count as the reader's own. */
+  owner: string | null;
 }

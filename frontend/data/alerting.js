@@ -2,7 +2,6 @@
 
 /** @import { Params } from "../lib/address.js" */
 /** @import * as T from "./alerting-types.js" */
-/** @import { Finding } from "./types.js" */
 import { request } from "./http.js";
 
 /** @param {string} path @param {Params} [params] */
@@ -31,7 +30,7 @@ export const rules = {
   save: (name, definition) => request("PUT", `rules/${encodeURIComponent(name)}`, { body: definition }),
   /** @type {(name: string) => Promise<void>} */
   remove: (name) => request("DELETE", `rules/${encodeURIComponent(name)}`),
-  /** @type {(name: string, rule: object, runs: string[]) => Promise<{run: string, alerts: Finding[]}[]>} */
+  /** @type {(name: string, rule: object, runs: string[]) => Promise<{run: string, alerts: import("./types.js").Finding[]}[]>} */
   backtest: async (name, rule, runs) =>
     (await request("POST", "rules/backtest", { body: { name, rule, runs } })).results,
 };

@@ -4,14 +4,17 @@
 import { httpEvents, isPassing, request } from "./http.js";
 
 /** @type {Session} */
-export let session = { required: false, scope: null, name: null };
+export let session = { required: false, scope: null, name: null, owner: null };
 
 export const canEdit = () => !session.required || session.scope === "admin";
+
+/** Whether this browser may answer incidents, annotate, stop runs and save views. */
+export const canOperate = () => canEdit() || session.scope === "operator";
 
 /** Resolves to whether this browser may read runs. */
 export async function loadSession() {
   session = await request("GET", "session");
-  return canEdit() || session.scope === "read";
+  return canOperate() || session.scope === "read";
 }
 
 /** @param {string} token */
@@ -20,7 +23,7 @@ export async function signIn(token) {
   if (await loadSession()) return;
   throw new Error(
     session.scope === "ingest"
-      ? "This token can only send data. Use a read or admin token."
+      ? "This token can only send data. Use a read, operator or admin token."
       : "The token is right, but this browser did not keep the session cookie.",
   );
 }

@@ -20,7 +20,7 @@ export function signInPage() {
     { class: "card sign-in" },
     h("h1", { class: "brand" }, icon("logo"), "Stepwatch"),
     form(
-      [field("Access token", token, "The server's STEPWATCH_TOKEN, or a read or admin token made for you.")],
+      [field("Access token", token, "The server's STEPWATCH_TOKEN, or a token made for you.")],
       [h("button", { class: "button primary" }, "Sign in")],
       (values) => signIn(values.token.trim()).then(() => location.reload()),
     ),

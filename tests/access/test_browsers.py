@@ -23,13 +23,18 @@ def browser(guarded):
 
 
 def test_signing_in_and_out(guarded, browser):
-    assert browser.get("/session").json() == {"required": True, "scope": None, "name": None}
+    assert browser.get("/session").json() == {"required": True, "scope": None, "name": None, "owner": None}
     reply = browser.post("/session", json={"token": guarded.tokens["read"]})
     attributes = reply.headers["set-cookie"].lower().split("; ")
     assert {"httponly", "samesite=strict"} <= set(attributes)
     assert "secure" not in attributes
     assert guarded.tokens["read"] not in reply.headers["set-cookie"]
-    assert browser.get("/session").json() == {"required": True, "scope": "read", "name": "read-token"}
+    assert browser.get("/session").json() == {
+        "required": True,
+        "scope": "read",
+        "name": "read-token",
+        "owner": "read-token",
+    }
     assert browser.get("/runs").status_code == 200
 
     copied = {"Cookie": f"stepwatch_session={reply.cookies['stepwatch_session']}"}

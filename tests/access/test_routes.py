@@ -18,6 +18,13 @@ OPEN = {
     *(f"{method} /api/v1/session" for method in ("GET", "POST", "DELETE")),
 }
 INGEST = {"PUT /api/v1/runs/x", *(f"POST /api/v1/runs/x/{end}" for end in ("points", "heartbeat", "events"))}
+OPERATOR = {
+    *(f"POST /api/v1/incidents/x/{answer}" for answer in ("acknowledge",)),
+    *(f"POST /api/v1/runs/x/{end}" for end in ("events", "requests")),
+    *(f"POST /api/v1/{path}" for path in ("pages/dismiss", "silences", "views", "rules/backtest")),
+    *(f"DELETE /api/v1/{path}/x" for path in ("silences", "views")),
+}
+SCOPES = [None, "ingest", "read", "operator", "admin"]
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +43,11 @@ def routes(tmp_path_factory):
 def scopes_allowed(method, path):
     request = f"{method.replace('HEAD', 'GET')} {path}"
     if request in OPEN:
-        return {None, "ingest", "read", "admin"}
+        return set(SCOPES)
+    operator = {"operator"} if request in OPERATOR else set()
     if request in INGEST or "/mlflow" in path:
-        return {"ingest", "admin"}
-    return {"read", "admin"} if request.startswith("GET ") else {"admin"}
+        return {"ingest", "admin", *operator}
+    return {"read", "operator", "admin"} if request.startswith("GET ") else {"admin", *operator}
 
 
 def test_the_walk_finds_the_routes(routes):
@@ -51,10 +59,10 @@ def test_the_walk_finds_the_routes(routes):
         "/api/v1/channels",
     }
     assert expected <= {path for _, path in routes}
-    assert {f"{method} {path}" for method, path in routes} >= OPEN | INGEST
+    assert {f"{method} {path}" for method, path in routes} >= OPEN | INGEST | OPERATOR
 
 
-@pytest.mark.parametrize("scope", [None, "ingest", "read", "admin"])
+@pytest.mark.parametrize("scope", SCOPES)
 def test_each_route_admits_only_its_scopes(guarded, routes, scope):
     headers = bearer(guarded.tokens[scope]) if scope else {}
     wrong = []

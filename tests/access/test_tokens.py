@@ -1,5 +1,6 @@
 """Making, using and revoking tokens."""
 
+import getpass
 import json
 from pathlib import Path
 
@@ -17,7 +18,12 @@ def status_with(server, token):
 
 def test_a_token_works_from_when_it_is_made_until_it_is_revoked(start_server, database_url):
     server = start_server(db=database_url)
-    assert server.get("/session") == {"required": False, "scope": "admin", "name": "local"}
+    assert server.get("/session") == {
+        "required": False,
+        "scope": "admin",
+        "name": "local",
+        "owner": getpass.getuser(),
+    }
 
     token = make_token(database_url, "ada", "read")
     wait_for(lambda: server.api.get("/runs").status_code == 401, "the first token to close the server")

@@ -2,9 +2,9 @@
 
 import time
 
-from stepwatch_server.alerts import lifecycle, paging
+from stepwatch_server.alerts import answers, debts, lifecycle, paging
 from stepwatch_server.detect.finding import Finding
-from stepwatch_server.store import alerts, channels, events, incidents, outbox, runs, silences
+from stepwatch_server.store import alerts, channels, events, inbox, incidents, outbox, runs, silences
 from stepwatch_server.store.alerts import Filter
 
 HOUR = 3600
@@ -37,7 +37,23 @@ class Desk:
 
     def acknowledge(self, by="ada"):
         newest = self.incidents()[-1]
-        return self.db.write(lambda tx: lifecycle.acknowledge(tx, newest.id, by, self.now))
+        self.db.write(lambda tx: answers.acknowledge(tx, *answers.lock(tx, newest.id), self.now, by))
+        return self.incidents()[-1]
+
+    def dismiss(self, channel=None):
+        newest, only = self.incidents()[-1], channel and channel.id
+        self.db.write(lambda tx: debts.dismiss(tx, *answers.lock(tx, newest.id), "ada", self.now, only))
+
+    def owed(self):
+        """How many incidents owe a page."""
+        with self.db.read() as reader:
+            return inbox.count_owed(reader)
+
+    def page_states(self, incident_id=None):
+        """By default, those of the newest incident."""
+        with self.db.read() as reader:
+            incident = incidents.get(reader, incident_id or self.incidents()[-1].id)
+            return [page.state for page in debts.standings(reader, [incident])[incident.id]]
 
     def silence(self, duration=HOUR, run=None, **matchers):
         def work(tx):
@@ -79,7 +95,7 @@ class Desk:
 
     def incidents(self):
         with self.db.read() as reader:
-            return incidents.listed(reader, Filter())[::-1]
+            return inbox.listed(reader, inbox.Filter(), self.now)[::-1]
 
     def requests(self):
         return self.on_run(lambda tx, run: events.of_run(tx, run, ["stop_request", "checkpoint_request"]))

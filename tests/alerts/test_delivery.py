@@ -136,23 +136,71 @@ def test_a_storm_of_fifty_runs_is_one_digest_that_names_them_all(desk, slack, no
     ("status", "body", "detail"),
     [
         (410, "channel_is_archived", "HTTP 410: channel_is_archived"),
+        (403, "action_prohibited", "HTTP 403: action_prohibited"),
+        (400, "invalid_token", "HTTP 400: invalid_token"),
         (404, "Cannot POST {url}", "HTTP 404: Not Found"),
         (307, "", "HTTP 307: redirects are not followed"),
     ],
 )
-def test_a_permanent_error_is_shown_without_the_url_and_not_retried(
-    desk, slack, notify, caplog, status, body, detail
+def test_a_refused_page_is_owed_until_the_channel_is_mended(
+    desk, slack, notify, hurry, caplog, status, body, detail
 ):
     caplog.set_level(logging.INFO)
     channel = desk.channel(slack.url)
-    slack.answer(status, body.format(url=slack.url), {"Location": f"{slack.url}/elsewhere"})
+    slack.refuse(status, body.format(url=slack.url), {"Location": f"{slack.url}/elsewhere"})
     notify()
     fail(desk, "a")
-    drained(desk)
-    assert len(slack.requests) == 1
-    assert (desk.stored(channel).last_ok, desk.stored(channel).last_detail) == (False, detail)
+    desk.change_run(status="failed")
+    desk.record(finding(resolved_step=200))
+    wait_for(lambda: desk.stored(channel).failed_tries > 1)
+    assert (desk.owed(), desk.page_states()) == (1, ["refused"])
+    assert desk.stored(channel).last_detail == f"{detail}; will try again"
     assert detail in caplog.text
     assert slack.secret not in caplog.text + repr(desk.stored(channel))
+    assert not any(b"Resolved" in request.body for request in slack.requests)
+
+    slack.mend()
+    drained(desk)
+    assert [text.split()[1] for text in slack.texts] == ["Critical:", "Resolved:"]
+    assert (desk.owed(), desk.page_states()) == (0, ["accepted"])
+    assert {request.path for request in slack.requests} == {slack.requests[0].path}
+
+
+@pytest.mark.parametrize("kind", ["slack", "webhook"])
+@pytest.mark.parametrize("others", [2, 8], ids=["alone", "in a digest"])
+def test_a_page_refused_for_its_content_stays_owed_and_blocks_no_other(
+    desk, slack, notify, hurry, kind, others
+):
+    channel = desk.channel(slack.url, kind)
+    slack.refuse(400, "invalid_payload", containing="poison")
+    fine = [f"fine-{number}" for number in range(others)]
+    fail(desk, "poison", *fine)
+    desk.record(finding(resolved_step=200), run="poison")
+    notify()
+    wait_for(lambda: desk.depth() == 2)
+    assert (paged(slack), desk.owed(), desk.stored(channel).last_ok) == (fine, 1, True)
+
+    slack.mend()
+    desk.db.write(lambda tx: channels.greet(tx, channel.id, time.time()))
+    drained(desk)
+    assert ["Resolved" in text for text in slack.texts if "poison" in text] == [False, True]
+
+
+def test_a_test_message_overtakes_a_backlog_and_ends_the_back_off(desk, slack, notify, hurry):
+    channel = desk.channel(slack.url, failed_tries=9, free_at=time.time() + 3600, last_time=time.time())
+    fail(desk, "a")
+    desk.db.write(lambda tx: channels.greet(tx, channel.id, time.time()))
+    notify()
+    drained(desk)
+    assert ["test message" in text for text in slack.texts] == [True, False]
+
+
+def test_a_late_page_says_so(desk, slack, notify):
+    desk.channel(slack.url)
+    desk.now -= 3 * 3600
+    fail(desk, "a")
+    notify()
+    assert "held up for 3.0 h" in slack.wait_for(1)[0]["text"]
 
 
 def test_refused_blocks_are_sent_once_more_as_plain_text(desk, slack, notify, hurry):
@@ -167,13 +215,14 @@ def test_refused_blocks_are_sent_once_more_as_plain_text(desk, slack, notify, hu
 
 def test_mending_a_dead_url_sends_what_it_missed(desk, slack, notify, hurry):
     channel = desk.channel(slack.url)
-    slack.answer(404, "no_service")
+    slack.refuse(404, "no_service")
     notify()
     fail(desk, "a")
-    drained(desk)
-    desk.db.write(lambda tx: channels.edit(tx, channel.id, url=f"{slack.url}2"))
-    slack.wait_for(1)
-    assert paged(slack) == ["a"]
+    wait_for(lambda: desk.stored(channel).failed_tries)
+    with Slack() as new:
+        desk.db.write(lambda tx: channels.edit(tx, channel.id, desk.now, url=new.url))
+        drained(desk)
+        assert paged(new) == ["a"]
 
 
 @pytest.mark.parametrize(("secret", "key"), [("s3cret", b"s3cret"), ("whsec_AAEC", b"\0\1\2")])

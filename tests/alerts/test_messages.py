@@ -112,7 +112,7 @@ def test_a_sparkline_marks_non_finite_values_whatever_surrounds_them(values):
 
 def test_a_webhooks_body_is_strict_json_with_names_as_they_are():
     page = notice(finding(evidence={"peak": -math.inf}), run_name="<!channel>")
-    body = json.loads(json.dumps(webhook.message([page], BASE), allow_nan=False))
+    body = json.loads(json.dumps(webhook.compose([page], BASE), allow_nan=False))
     [event] = body["events"]
     assert (event["run_name"], event["alerts"][0]["evidence"]) == ("<!channel>", {"peak": "-Infinity"})
     assert "<!channel>" not in body["text"]

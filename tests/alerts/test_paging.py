@@ -26,12 +26,10 @@ def test_imports_and_demos_raise_alerts_and_notify_nobody(desk, pager, source):
 
 def test_reminders_repeat_until_acknowledged(desk, pager):
     desk.record(finding())
-    desk.wait(HOUR - 1)
     assert desk.events(pager) == ["firing"]
-    desk.wait(2)
-    desk.wait(2)
-    desk.wait(HOUR)
-    assert desk.events(pager) == ["reminder", "reminder"]
+    for seconds, events in ((HOUR - 1, []), (2, ["reminder"]), (2, []), (HOUR, ["reminder"])):
+        desk.wait(seconds)
+        assert desk.events(pager) == events
     desk.acknowledge("ada")
     assert desk.acknowledge("bob").acknowledged_by == "ada"
     desk.wait(2 * HOUR)
@@ -55,9 +53,11 @@ def test_a_run_that_ends_stops_reminders_but_its_alert_stays(desk, pager):
 
 def test_a_run_that_is_never_heard_from_again_is_not_reminded_of_for_ever(desk, pager):
     desk.record(finding())
+    heard = desk.events(pager)
     for _ in range(8):
         desk.wait(HOUR + 1, heard_from=False)
-    assert desk.events(pager) == ["firing", "reminder", "reminder", "reminder"]
+        heard += desk.events(pager)
+    assert heard == ["firing", "reminder", "reminder", "reminder"]
     assert desk.alerts()[0].is_firing
 
 

@@ -38,6 +38,7 @@ class Slack:
         self.secret = uuid.uuid4().hex  # the part of the URL that must never be shown
         self.port = 0
         self._replies = deque()
+        self._refusal = None
         self._open = threading.Event()
         self._open.set()
         self._server = None
@@ -68,6 +69,13 @@ class Slack:
         """Answer the next requests like this, then as usual."""
         self._replies.extend([(status, body, headers or {})] * times)
 
+    def refuse(self, status, body="", headers=None, containing=""):
+        """Answer like this until `mend`: every request, or those that hold some text."""
+        self._refusal = containing.encode(), (status, body, headers or {})
+
+    def mend(self):
+        self._refusal = None
+
     def hold(self):
         """Take requests, but answer none until `release`."""
         self._open.clear()
@@ -90,6 +98,8 @@ class Slack:
 
     def _take(self, path, headers, body):
         reply = self._replies.popleft() if self._replies else _judge(body)
+        if (refusal := self._refusal) and refusal[0] in body:
+            reply = refusal[1]
         self.requests.append(Request(time.time(), path, headers, body, reply[0]))
         self._open.wait()
         return reply

@@ -1,1 +1,20 @@
-"""What happens once a rule has spoken: incidents, silences and notifications."""
+"""The way from a finding to a page.
+
+In the transaction that stores the batch:
+
+1. `lifecycle` turns findings into alerts that open, escalate and resolve.
+2. `grouping` puts each alert in the incident of its failure.
+3. `routing` says which channels an incident is for, and whether a silence covers it.
+4. `paging` compares what each of those channels knows with how the incident stands. What it lacks goes into
+   the outbox, or is noted on the incident as withheld. It looks again every few seconds.
+5. `notices` takes down the incident's facts for the outbox, with the checkpoint that `lineage` chooses.
+
+After the commit:
+
+6. `notifier` claims a channel that has notices waiting.
+7. `delivery` sends the next of them, and decides what the answer means. `wording` finds the words, the
+   channel's entry in `transports` gives them their form, and `posting` makes the request.
+
+From stage 4 on a page is one of the `debts`, until a channel accepts it or a person dismisses it. `answers`
+holds what else people can say to an incident.
+"""

@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 from stepwatch_server.detect.finding import Finding, Signal
-from stepwatch_server.store import incidents
+from stepwatch_server.store import incidents, pages
 from stepwatch_server.store.alerts import Alert
-from stepwatch_server.store.incidents import Checkpoint, Incident
+from stepwatch_server.store.incidents import Incident
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Transaction
 
 # Steps may count updates or environment frames, so nearness is a share of the run so far.
 _NEAR_SHARE = 0.1
 _NEAR_STEPS = 10
+# A failure that is back this soon after a restart is the same one. A large model can take minutes to load.
+LOOP_SECONDS = 1800.0
 
 
 def place(
@@ -23,7 +25,50 @@ def place(
     now: float,
 ) -> Incident:
     """The incident that a new finding belongs in, which is open from now on."""
-    return incident_for(finding, attempt_pk, open_incidents) or incidents.add(tx, run, finding.severity, now)
+    known = {incident.id: incident for incident in open_incidents}
+    explained = incident_for(finding, attempt_pk, known.values())
+    if finding.severity == "critical" and not (explained and explained.severity == "critical"):
+        for stored in incidents.restarted_since(tx, run, now - LOOP_SECONDS):
+            incident = known.get(stored.id, stored)
+            if any(_recurs(alert, finding) for alert in _just_restarted(incident, now)):
+                return _reopen(tx, incident)
+    return explained or incidents.add(tx, run, finding.severity, now)
+
+
+def standing(incident: Incident, run: Run, now: float) -> list[Alert]:
+    """What is wrong as far as channels are concerned, the leading alert first.
+
+    One restart is taken to have cured a failure. After a relapse, the run must first last for a while.
+    """
+    firing = [alert for alert in incident.ranked() if alert.is_firing]
+    is_over = incident.attempts == 1 or run.status in ("finished", "stopped")
+    if is_over or any(alert.severity == "critical" for alert in firing):
+        return firing
+    return _just_restarted(incident, now)[:1] + firing
+
+
+def _just_restarted(incident: Incident, now: float) -> list[Alert]:
+    return [
+        alert
+        for alert in incident.worst_first()
+        if (alert.severity, alert.ending) == ("critical", "restarted")
+        and (alert.resolved_at or now) >= now - LOOP_SECONDS
+        and not incident.is_waved_off
+    ]
+
+
+def _recurs(alert: Alert, finding: Finding) -> bool:
+    """A crash and a kill are the same to a job that is relaunched after either."""
+    return alert.rule == finding.rule or (alert.finding.metric is None and finding.metric is None)
+
+
+def _reopen(tx: Transaction, incident: Incident) -> Incident:
+    incidents.change(tx, incident, resolved_at=None)
+    if incident.attempts == 1:
+        # Whoever answered the first page took the restart for the cure.
+        incidents.change(tx, incident, acknowledged_at=None, acknowledged_by=None)
+        pages.close_all(tx, incident.id)
+    return incident
 
 
 def incident_for(finding: Finding, attempt_pk: int | None, candidates: Iterable[Incident]) -> Incident | None:
@@ -56,9 +101,13 @@ def _near(one: Finding, other: Finding) -> bool:
     return later_onset - min(one.step, other.step) <= max(_NEAR_STEPS, _NEAR_SHARE * abs(later_onset))
 
 
+def of_leading_attempt(ranked: Sequence[Alert]) -> list[Alert]:
+    return [alert for alert in ranked if alert.attempt_pk == ranked[0].attempt_pk]
+
+
 def earliest(ranked: Sequence[Alert]) -> Alert:
     """The alert that marks an incident's onset: the first to begin among those as bad as the leading one."""
-    peers = [alert for alert in ranked if alert.severity == ranked[0].severity]
+    peers = [alert for alert in of_leading_attempt(ranked) if alert.severity == ranked[0].severity]
     return min(peers, key=lambda alert: alert.onset_step)
 
 
@@ -70,14 +119,3 @@ def signals(findings: Iterable[Finding]) -> list[Signal]:
     ):
         first.setdefault(signal.metric, signal)
     return list(first.values())
-
-
-def checkpoint_before(alert: Alert, checkpoints: Sequence[Checkpoint]) -> Checkpoint | None:
-    """The last one saved before the onset, by the alert's own attempt or an earlier one."""
-    # A run that only fell silent was sound at its last step.
-    last_sound = alert.onset_step if alert.finding.metric is None else alert.onset_step - 1
-    for checkpoint in reversed(checkpoints):
-        later_attempt = alert.attempt_pk is not None and (checkpoint.attempt_pk or 0) > alert.attempt_pk
-        if checkpoint.step <= last_sound and not later_attempt:
-            return checkpoint
-    return None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from stepwatch_server.alerts import channels, delivery, paging, posting
+from stepwatch_server.alerts.disk_alarm import DiskAlarm
 from stepwatch_server.errors import Unavailable
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.settings import Settings
@@ -48,32 +49,41 @@ class Notifier:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="notifier", daemon=True)
         self._follow_ups = Periodic("follow-ups", _FOLLOW_UP, self._follow_up)
+        self._disk_alarm = DiskAlarm(db, settings.link_base)
+        self._is_prepared = False
 
     def start(self) -> None:
-        self._db.write(self._prepare)
+        with contextlib.suppress(Unavailable):  # a server that cannot write still serves reads
+            self._prepare()
         self._db.changes.listen(self._on_changes)
         self._thread.start()
         self._follow_ups.start()
+        self._disk_alarm.start()
 
     def stop(self) -> None:
         """Gives a message that is on its way a moment to arrive. What is left goes after the next start."""
+        self._disk_alarm.stop()
         self._follow_ups.stop()
         self._stopping = True
         self._wake()
         self._thread.join(_GRACE + 2)
 
-    def _prepare(self, tx: Transaction) -> None:
-        channels.adopt_environment(tx, self._managed_url)
-        if not tx.is_postgres:
-            # SQLite has one server, so a lease can only be that of a process that was killed.
-            outbox.release_all(tx, time.time() + delivery.INTERVAL)
+    def _prepare(self) -> None:
+        def work(tx: Transaction) -> None:
+            channels.adopt_environment(tx, self._managed_url, time.time())
+            if not tx.is_postgres:
+                # SQLite has one server, so a lease can only be that of a process that was killed.
+                outbox.release_all(tx, time.time() + delivery.INTERVAL)
+
+        self._db.write(work, urgent=True)
+        self._is_prepared = True
 
     def _follow_up(self) -> None:
-        if self._managed_url is not None:
-            with self._db.read() as reader:
-                removed = channels.managed(reader) is None
-            if removed:  # by a replica that was started without the variable
-                self._db.write(self._prepare)
+        with self._db.read() as reader:
+            # A replica that was started without the variable removes its channel.
+            is_missing = self._managed_url is not None and channels.managed(reader) is None
+        if is_missing or not self._is_prepared:
+            self._prepare()
         paging.follow_up(self._db, time.time(), self._settings.remind_after)
 
     def _on_changes(self, changes: Collection[Change]) -> None:
@@ -89,21 +99,21 @@ class Notifier:
         self._loop = asyncio.get_running_loop()
         busy: dict[int, asyncio.Task[None]] = {}
         async with posting.new_client() as client:
-            courier = delivery.Courier(self._db, client, self._settings.link_base)
+            deliverer = delivery.Deliverer(self._db, client, self._settings.link_base)
             while not self._stopping:
                 self._woken.clear()
-                wait = await self._dispatch(courier, busy)
+                wait = await self._dispatch(deliverer, busy)
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._woken.wait(), wait)
             if busy:
                 await asyncio.wait(busy.values(), timeout=_GRACE)
 
-    async def _dispatch(self, courier: delivery.Courier, busy: dict[int, asyncio.Task[None]]) -> float:
+    async def _dispatch(self, deliverer: delivery.Deliverer, busy: dict[int, asyncio.Task[None]]) -> float:
         """Start a task for each channel that is due. Gives the time until the next one is."""
 
         async def serve(channel_id: int) -> None:
             try:
-                await self._serve(courier, channel_id)
+                await self._serve(deliverer, channel_id)
             except Unavailable:
                 await asyncio.sleep(_PAUSE)
             except Exception:
@@ -128,16 +138,16 @@ class Notifier:
 
     def _free_times(self) -> dict[int, float]:
         with self._db.read() as reader:
-            return outbox.free_times(reader)
+            return outbox.free_times(reader, time.time())
 
-    async def _serve(self, courier: delivery.Courier, channel_id: int) -> None:
+    async def _serve(self, deliverer: delivery.Deliverer, channel_id: int) -> None:
         claim = await self._write(
             lambda tx: outbox.claim(tx, channel_id, time.time(), _LEASE, delivery.MAX_DIGEST)
         )
         if claim is None:
             await asyncio.sleep(0.05)  # another replica is claiming it
             return
-        outcome = await courier.deliver(claim)
+        outcome = await deliverer.deliver(claim)
         if outcome.ok:
             self.delivered += 1
         else:

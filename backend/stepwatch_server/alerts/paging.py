@@ -1,32 +1,38 @@
 """Who is told what: each channel's knowledge of an incident is compared with how the incident stands."""
 
 import math
-import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from stepwatch_server.alerts import grouping
+from msgspec.structs import replace
+
+from stepwatch_server.alerts import grouping, notices
+from stepwatch_server.alerts.routing import Routes
 from stepwatch_server.detect.finding import SEVERITY_ORDER
-from stepwatch_server.store import channels, incidents, outbox, runs, silences
+from stepwatch_server.store import channels, incidents, outbox, pages, runs
 from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.channels import Channel
 from stepwatch_server.store.database import Database
-from stepwatch_server.store.incidents import Incident, Page
-from stepwatch_server.store.outbox import Event, Notice
+from stepwatch_server.store.incidents import Incident, Withheld
+from stepwatch_server.store.outbox import PAGES, Event
+from stepwatch_server.store.pages import Page
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader, Transaction
 
 # A run fed by curl, or killed outright, never ends, and must not be the subject of reminders for ever.
 _LIVE_FOR = 4 * 3600.0
-_QUIET_SOURCES = ("import", "demo")
-_MAX_FINDINGS = 20
 
 
 class _Due(NamedTuple):
-    incident: Incident
     channel: Channel
     event: Event
     alerts: list[Alert]  # the leading one first
+    page: Page | None  # where the channel stood before
+
+
+class _Plan(NamedTuple):
+    due: list[_Due]
+    withheld: Withheld | None
 
 
 def is_live(run: Run, now: float) -> bool:
@@ -42,102 +48,153 @@ def tell(
     only_resolutions: bool = False,
     remind_after: float = math.inf,
 ) -> None:
-    """Put in the outbox whatever channels have yet to hear about these incidents. `run` must be locked."""
+    """Put in the outbox whatever channels have yet to hear about these incidents. `run` must be locked.
+
+    With `only_resolutions` no new page falls due, but one that was withheld still goes.
+    """
     if not changed:
         return
-    for due in list(_due(tx, {run.pk: run}, changed, channels.held(tx), now, remind_after)):
-        is_over = due.event == "resolved"
-        if is_over or not only_resolutions:
-            outbox.add(tx, due.channel, _notice(tx, run, due, now), run)
-            page = None if is_over else Page(due.alerts[0].severity, now)
-            incidents.set_page(tx, due.incident, due.channel.id, page)
+    planner = _Planner(tx, channels.held(tx), changed, now, remind_after)
+    for incident in changed:
+        plan = planner.plan(run, incident, only_resolutions)
+        for due in plan.due:
+            _queue(tx, run, incident, due, now)
+        if plan.withheld != incident.withheld:
+            incidents.change(tx, incident, withheld=plan.withheld, withheld_since=plan.withheld and now)
+            tx.announce("alerts", run.id)
 
 
 def follow_up(db: Database, now: float, remind_after: float) -> None:
     """Tell what falls due with no new finding: a reminder, a silence that has ended, a new channel."""
     with db.read() as reader:
-        if not (listening := channels.listed(reader)):
+        unsettled = incidents.unsettled(reader, now - _LIVE_FOR)
+        if not unsettled:
             return
-        live = {run.pk: run for run in incidents.troubled_runs(reader, now - _LIVE_FOR) if is_live(run, now)}
-        due = _due(reader, live, incidents.open_on(reader, live.keys()), listening, now, remind_after)
-        run_ids = {live[one.incident.run_pk].id for one in due}
+        runs_by_pk = incidents.runs_of(reader, unsettled)
+        planner = _Planner(reader, channels.listed(reader), unsettled, now, remind_after)
+    run_ids = set()
+    for incident in unsettled:
+        run = runs_by_pk[incident.run_pk]
+        if planner.plan(run, incident, not is_live(run, now)) != ([], incident.withheld):
+            run_ids.add(run.id)
 
     for run_id in sorted(run_ids):
         # Decided again under the run's lock, since another replica may have got there first.
         def work(tx: Transaction, run_id: str = run_id) -> None:
-            if (run := runs.try_lock(tx, run_id)) and is_live(run, now):
-                tell(tx, run, incidents.open_on(tx, [run.pk]), now, remind_after=remind_after)
+            if run := runs.try_lock(tx, run_id):
+                own = incidents.unsettled(tx, now - _LIVE_FOR, run)
+                tell(tx, run, own, now, only_resolutions=not is_live(run, now), remind_after=remind_after)
 
-        db.write(work, run_id=run_id)
+        db.write(work, run_id=run_id, urgent=True)
 
 
-def _due(
-    reader: Reader,
-    runs_by_pk: dict[int, Run],
-    found: Collection[Incident],
-    listening: Sequence[Channel],
-    now: float,
-    remind_after: float,
-) -> Iterator[_Due]:
-    if not listening:
+def _queue(tx: Transaction, run: Run, incident: Incident, due: _Due, now: float) -> None:
+    channel, event, alerts, page = due
+    is_over = page is not None and event == "resolved"
+    after = page._replace(state="closed") if page and is_over else Page(alerts[0].severity, now)
+    pages.put(tx, incident.id, channel.id, after)
+    if page and is_over and page.state == "unheard":
         return
-    muted = silences.active(reader, now)
-    pages = incidents.pages_of(reader, found)
-    for incident in found:
-        run = runs_by_pk[incident.run_pk]
-        ranked = incident.ranked()
-        firing = [alert for alert in ranked if alert.is_firing]
-        audible = [alert for alert in firing if not any(silence.covers(run, alert.rule) for silence in muted)]
-        for channel in listening:
-            page = pages.get((incident.id, channel.id))
-            if page and not (firing and _reaches(firing[0], channel, page)):
-                yield _Due(incident, channel, "resolved", [alert for alert in ranked if not alert.is_firing])
-            elif audible and _is_routed(run, audible[0], channel):
-                event = _news(incident, audible[0], page, now - remind_after)
-                # A channel that is down would only collect copies.
-                if event and not (event == "reminder" and channel.failed_tries):
-                    yield _Due(incident, channel, event, audible)
+    raised = (incident.withheld_since or now) if event in PAGES else now
+    notice = notices.write(tx, run, incident, event, alerts, raised)
+    is_unanswered = event == "firing" and channel.escalate_after is not None
+    outbox.add(tx, channel, replace(notice, is_unanswered=is_unanswered), run)
+    tx.announce("alerts", run.id)
+
+
+class _Planner:
+    """Reads what it needs at the start, and then only decides."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        listening: Sequence[Channel],
+        found: Collection[Incident],
+        now: float,
+        remind_after: float,
+    ) -> None:
+        ids = [incident.id for incident in found]
+        self._routes = Routes(reader, listening, {incident.run_pk for incident in found}, now)
+        self._pages = pages.of_incidents(reader, ids)
+        self._waiting = outbox.of_incidents(reader, ids)
+        self._now = now
+        self._remind_before = now - remind_after
+
+    def plan(self, run: Run, incident: Incident, only_resolutions: bool) -> _Plan:
+        standing = grouping.standing(incident, run, self._now)
+        audible = self._routes.audible(run, standing)
+        may_page = not only_resolutions or incident.withheld is not None
+        due, is_homeless = self._rehome(run, incident, standing)
+        reasons: set[Withheld] = {"no_channel"} if is_homeless else set()
+        served = [one.channel for one in due]
+        for channel in self._routes.channels:
+            page = self._pages[incident.id].get(channel.id)
+            if channel in served:
+                continue
+            if page and page.state != "closed" and not (standing and _reaches(standing[0], channel, page)):
+                over = [alert for alert in incident.worst_first() if not alert.is_firing]
+                due.append(_Due(channel, "resolved", over, page))
+            elif may_page and (event := self._news(run, incident, audible, channel, page)):
+                if self._is_early(incident, channel, event):
+                    reasons.add("escalating")
+                else:
+                    due.append(_Due(channel, event, audible, page))
+            elif may_page and self._news(run, incident, standing, channel, page):
+                reasons.add("silenced")
+            elif page and audible and self._needs_reminder(run, incident, audible[0], channel, page):
+                due.append(_Due(channel, "reminder", audible, page))
+        gravest_first: tuple[Withheld, ...] = ("no_channel", "silenced", "escalating")
+        return _Plan(due, next((reason for reason in gravest_first if reason in reasons), None))
+
+    def _rehome(self, run: Run, incident: Incident, standing: list[Alert]) -> tuple[list[_Due], bool]:
+        """Pages for a debt whose channel has gone, even if the failure is over. Also whether it remains."""
+        told = self._pages[incident.id]
+        if incident.withheld == "no_channel":
+            audible = self._routes.audible(run, incident.worst_first())
+            heirs = self._routes.channels_for(run, audible[0]) if audible else []
+            return [_Due(heir, "firing", audible, None) for heir in heirs if heir.id not in told], not heirs
+        was_held = incident.withheld == "silenced" and incident.acknowledged_at is None and not told
+        is_grave = bool(standing) and standing[0].severity == "critical"
+        return [], was_held and is_grave and not self._routes.channels_for(run, standing[0])
+
+    def _news(
+        self, run: Run, incident: Incident, alerts: list[Alert], channel: Channel, page: Page | None
+    ) -> Event | None:
+        if not alerts or not self._routes.leads_to(channel, run, alerts[0]):
+            return None
+        if page is None or page.state == "closed":
+            return "firing" if incident.acknowledged_at is None else None
+        if SEVERITY_ORDER[alerts[0].severity] > SEVERITY_ORDER[page.severity]:
+            return "escalated" if page.state == "open" else "firing"
+        return None
+
+    def _is_early(self, incident: Incident, channel: Channel, event: Event) -> bool:
+        """Whether a second channel still waits for somebody to answer the first."""
+        if channel.escalate_after is None or event != "firing":
+            return False
+        since = incident.withheld_since if incident.withheld == "escalating" else None
+        return since is None or self._now - since < channel.escalate_after
+
+    def _needs_reminder(
+        self, run: Run, incident: Incident, leading: Alert, channel: Channel, page: Page
+    ) -> bool:
+        is_unanswered = leading.is_firing and incident.acknowledged_at is None and is_live(run, self._now)
+        # An acknowledgement answers the failures up to then, and says nothing of later attempts.
+        has_relapsed = incident.attempts > 1 and leading.fired_at > max(
+            page.time, incident.acknowledged_at or 0
+        )
+        return (
+            (is_unanswered or has_relapsed)
+            and leading.severity == "critical"
+            and page.state == "open"
+            and page.time <= self._remind_before
+            and self._routes.leads_to(channel, run, leading)
+            # A channel that is down would only collect copies.
+            and not any(waiting.channel_id == channel.id for waiting in self._waiting[incident.id])
+        )
 
 
 def _reaches(alert: Alert, channel: Channel, page: Page) -> bool:
     """Whether an alert keeps a page open. The channel's minimum may have been raised since it was sent."""
     floor = min(SEVERITY_ORDER[channel.min_severity], SEVERITY_ORDER[page.severity])
     return SEVERITY_ORDER[alert.severity] >= floor
-
-
-def _is_routed(run: Run, alert: Alert, channel: Channel) -> bool:
-    return (
-        run.source not in _QUIET_SOURCES
-        and (not channel.projects or run.project in channel.projects)
-        and SEVERITY_ORDER[alert.severity] >= SEVERITY_ORDER[channel.min_severity]
-    )
-
-
-def _news(incident: Incident, leading: Alert, page: Page | None, remind_before: float) -> Event | None:
-    if page is None:
-        return "firing" if incident.acknowledged_at is None else None
-    if SEVERITY_ORDER[leading.severity] > SEVERITY_ORDER[page.severity]:
-        return "escalated"
-    if leading.severity == "critical" and incident.acknowledged_at is None and page.time <= remind_before:
-        return "reminder"
-    return None
-
-
-def _notice(reader: Reader, run: Run, due: _Due, now: float) -> Notice:
-    first = grouping.earliest(due.alerts)
-    checkpoint = grouping.checkpoint_before(first, incidents.checkpoints(reader, [run.pk])[run.pk])
-    return Notice(
-        id=uuid.uuid4().hex,
-        event=due.event,
-        time=now,
-        run=run.id,
-        run_name=run.name,
-        project=run.project,
-        incident=due.incident.id,
-        opened_at=due.incident.opened_at,
-        alert=due.alerts[0].id,
-        findings=[alert.finding for alert in due.alerts[:_MAX_FINDINGS]],
-        onset_step=first.onset_step,
-        checkpoint=(checkpoint.step, checkpoint.path) if checkpoint else None,
-        ending=due.alerts[0].ending,
-    )

@@ -25,6 +25,7 @@ _MAX_RETRY_AFTER = 3600.0
 _MAX_REPLY = 1000
 # Slack explains itself in one word. Anything else might echo the URL, or show an admin an internal page.
 _ERROR_CODE = re.compile(r"[a-z]+(_[a-z]+){1,8}")
+_DEAD_DESTINATIONS = ("invalid_token", "no_active_hooks", "no_service", "team_disabled", "user_not_found")
 
 _posting = contextvars.ContextVar("posting", default=False)
 # httpx logs the URL of every request.
@@ -35,15 +36,16 @@ class Answer(NamedTuple):
     status: int | None  # None if none came
     detail: str
     retry_after: float | None = None
+    code: str | None = None  # Slack's word for what is wrong
 
     @property
     def ok(self) -> bool:
         return self.status is not None and 200 <= self.status < 300
 
     @property
-    def may_pass(self) -> bool:
-        """Whether the same request could work later."""
-        return self.status is None or self.status in (408, 425, 429) or self.status >= 500
+    def blames_content(self) -> bool:
+        """Whether another message might be accepted where this one was not."""
+        return self.status in (400, 413, 422) and self.code not in _DEAD_DESTINATIONS
 
 
 def check_url(url: str, field: str) -> None:
@@ -87,13 +89,10 @@ async def _exchange(client: httpx.AsyncClient, url: str, body: bytes, headers: d
         if reply.is_success:
             return Answer(status, "delivered")
         text = (await anext(reply.aiter_raw(_MAX_REPLY), b"")).decode(errors="replace").strip()
-    if 300 <= status < 400:
-        reason = "redirects are not followed"
-    elif _ERROR_CODE.fullmatch(text) and text not in url:
-        reason = text
-    else:
-        reason = responses.get(status, "unknown status")
-    return Answer(status, f"HTTP {status}: {reason}", _retry_after(reply.headers.get("Retry-After", "")))
+    code = text if _ERROR_CODE.fullmatch(text) and text not in url else None
+    reason = "redirects are not followed" if 300 <= status < 400 else code or responses.get(status)
+    retry_after = _retry_after(reply.headers.get("Retry-After", ""))
+    return Answer(status, f"HTTP {status}: {reason or 'unknown status'}", retry_after, code)
 
 
 def _retry_after(header: str) -> float | None:

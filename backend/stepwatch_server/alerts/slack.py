@@ -5,10 +5,13 @@ from typing import Any
 
 from stepwatch_server.alerts import grouping, wording
 from stepwatch_server.alerts.wording import Sparkline
-from stepwatch_server.store.outbox import Notice
+from stepwatch_server.errors import InvalidInput
+from stepwatch_server.store.outbox import PAGES, Notice
 
 Block = dict[str, Any]
 Message = dict[str, Any]
+
+DRAWS_SPARKLINES = True
 
 _MAX_HEADER = 150
 _MAX_SECTION = 3000
@@ -22,6 +25,19 @@ _MOVES = {"rose": "rose", "fell": "fell", "non-finite": "turned non-finite"}
 _MARKS = {"critical": "🔴", "warning": "🟠", "info": "🔵", "resolved": "🟢"}
 
 
+def secret_for(given: str | None) -> None:
+    if given:
+        raise InvalidInput("secret: only a channel of kind 'webhook' is signed")
+
+
+def headers(secret: str | None, body: Message, content: bytes) -> dict[str, str]:
+    return {}
+
+
+def compose(notices: Sequence[Notice], base: str, sparkline: Sparkline | None = None) -> Message:
+    return digest(notices, base) if len(notices) > 1 else message(notices[0], base, sparkline)
+
+
 def escape(text: str, limit: int) -> str:
     """Disarm mentions and links, then shorten without cutting an entity."""
     escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
@@ -33,24 +49,26 @@ def escape(text: str, limit: int) -> str:
     return f"{kept}…"
 
 
-def greeting(base: str) -> Message:
-    return _message(
-        wording.GREETING, base, [_section(wording.GREETING), _links(_link(base, "Open Stepwatch"))]
-    )
+def announcement(news: wording.Announcement, base: str) -> Message:
+    return _message(news.text, base, [_section(news.text), _links(_link(base, "Open Stepwatch"))])
 
 
 def message(notice: Notice, base: str, sparkline: Sparkline | None = None) -> Message:
     headline = f"{_mark(notice)} {wording.headline(notice)}"
     account = wording.account(notice)
     blocks = [{"type": "header", "text": _plain(headline, _MAX_HEADER)}, _section(account)]
+    blocks += _mentions([notice])
+    if notice.output:
+        blocks.append(_section(f"The end of its output:\n{_escapable_tail(notice.output)}"))
     if sparkline:
         blocks.append(_section(_drawn(sparkline)))
     blocks.append({"type": "section", "fields": [_plain(fact, _MAX_FIELD) for fact in _facts(notice)]})
-    if notice.event in ("firing", "escalated"):
+    if notice.event in PAGES:
         blocks += [_section(text) for text in _explanations(notice)]
     link = wording.link(notice, base)
     blocks.append(_links(_link(link, "Open the run at the onset"), _link(f"{base}/alerts", "All alerts")))
-    return _message(f"{headline}\n{account}", link, blocks)
+    quoted = f"\n{_escapable_tail(notice.output)}" if notice.output else ""
+    return _message(f"{headline}\n{account}{quoted}", link, blocks)
 
 
 def digest(notices: Sequence[Notice], base: str) -> Message:
@@ -58,23 +76,23 @@ def digest(notices: Sequence[Notice], base: str) -> Message:
     headline = wording.digest_headline(notices)
     sections = [""]
     for notice in notices:
-        leading = notice.findings[0]
         run = _link(wording.link(notice, base), notice.run_name)
-        title = escape(leading.title, _MAX_NAME)
+        title = escape(wording.title(notice), _MAX_NAME)
         line = (
             f"{_mark(notice)} {wording.label(notice)}: {title} in {run}, step {wording.last_step(notice):,}\n"
         )
         if sections[-1] and len(sections[-1]) + len(line) > _MAX_SECTION:
             sections.append("")
         sections[-1] += line
-    blocks = [{"type": "header", "text": _plain(headline, _MAX_HEADER)}]
-    blocks += [{"type": "section", "text": _formatted(text.rstrip())} for text in sections[: _MAX_BLOCKS - 2]]
+    blocks = [{"type": "header", "text": _plain(headline, _MAX_HEADER)}, *_mentions(notices)]
+    blocks += [{"type": "section", "text": _formatted(text.rstrip())} for text in sections[: _MAX_BLOCKS - 3]]
     blocks.append(_links(_link(f"{base}/alerts", "All alerts")))
     names = ", ".join(dict.fromkeys(notice.run_name for notice in notices))
     return _message(f"{headline}\n{names}", f"{base}/alerts", blocks)
 
 
-def without_blocks(full: Message) -> Message:
+def simplified(full: Message) -> Message:
+    """Slack may dislike something in the blocks. A plain page is better than none."""
     return {key: value for key, value in full.items() if key != "blocks"}
 
 
@@ -83,6 +101,20 @@ def _message(text: str, link: str, blocks: list[Block]) -> Message:
     address = escape(link, _MAX_TEXT // 2)
     whole = f"{escape(text, _MAX_TEXT - len(address) - 1)}\n{address}"
     return {"text": whole, "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
+
+
+def _mentions(notices: Sequence[Notice]) -> list[Block]:
+    """Good news wakes nobody."""
+    members = [notice.slack_member for notice in notices if notice.event != "resolved"]
+    mentions = " ".join(f"<@{member}>" for member in dict.fromkeys(members) if member)
+    return [{"type": "section", "text": _formatted(mentions)}] if mentions else []
+
+
+def _escapable_tail(output: str) -> str:
+    """Cut from the front, so that escaping does not push the last line over a limit."""
+    while len(escape(output, _MAX_SECTION)) > _MAX_FIELD:
+        output = output[len(output) // 10 :]
+    return output
 
 
 def _mark(notice: Notice) -> str:
@@ -98,7 +130,7 @@ def _facts(notice: Notice) -> list[str]:
     leading = notice.findings[0]
     facts = [
         f"Run: {notice.run_name}",
-        f"Project: {notice.project}",
+        f"Project: {notice.project}" + (f"\nOwner: {notice.owner}" if notice.owner else ""),
         f"Rule: {leading.rule}" + ("" if leading.rank is None else f", on rank {leading.rank}"),
         f"Onset: step {notice.onset_step:,}",
     ]

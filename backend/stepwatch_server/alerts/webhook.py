@@ -6,6 +6,7 @@ import hashlib
 import hmac
 import math
 import secrets
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,17 +14,22 @@ import msgspec
 
 from stepwatch_server.alerts import wording
 from stepwatch_server.errors import InvalidInput
-from stepwatch_server.store.outbox import Greeting, Notice
+from stepwatch_server.store.outbox import Notice
+
+DRAWS_SPARKLINES = False
 
 _VERSION = 1
 _SECRET_PREFIX = "whsec_"
 
 
-def new_secret() -> str:
-    return _SECRET_PREFIX + base64.b64encode(secrets.token_bytes(24)).decode()
+def secret_for(given: str | None) -> str:
+    """Requests are always signed."""
+    secret = given or _SECRET_PREFIX + base64.b64encode(secrets.token_bytes(24)).decode()
+    _signing_key(secret)
+    return secret
 
 
-def signing_key(secret: str) -> bytes:
+def _signing_key(secret: str) -> bytes:
     if not secret.startswith(_SECRET_PREFIX):
         return secret.encode()
     try:
@@ -32,18 +38,28 @@ def signing_key(secret: str) -> bytes:
         raise InvalidInput(f"secret: what follows {_SECRET_PREFIX} must be base64") from None
 
 
-def signature_headers(secret: str, message_id: str, body: bytes, now: float) -> dict[str, str]:
-    timestamp = str(int(now))
-    digest = hmac.digest(signing_key(secret), f"{message_id}.{timestamp}.".encode() + body, hashlib.sha256)
+def headers(secret: str | None, body: dict[str, Any], content: bytes) -> dict[str, str]:
+    if not secret:
+        return {}
+    timestamp = str(int(time.time()))
+    digest = hmac.digest(
+        _signing_key(secret), f"{body['id']}.{timestamp}.".encode() + content, hashlib.sha256
+    )
     signature = f"v1,{base64.b64encode(digest).decode()}"
-    return {"webhook-id": message_id, "webhook-timestamp": timestamp, "webhook-signature": signature}
+    return {"webhook-id": body["id"], "webhook-timestamp": timestamp, "webhook-signature": signature}
 
 
-def greeting(notice: Greeting) -> dict[str, Any]:
-    return {"version": _VERSION, "id": notice.id, "type": "test", "text": wording.GREETING, "events": []}
+def announcement(news: wording.Announcement, base: str) -> dict[str, Any]:
+    return {"version": _VERSION, **news._asdict(), "events": []}
 
 
-def message(notices: Sequence[Notice], base: str) -> dict[str, Any]:
+def simplified(full: dict[str, Any]) -> None:
+    return None
+
+
+def compose(
+    notices: Sequence[Notice], base: str, sparkline: wording.Sparkline | None = None
+) -> dict[str, Any]:
     """The id is the same on every try of the same notices."""
     alone = len(notices) == 1
     return {
@@ -71,11 +87,14 @@ def _event(notice: Notice, base: str) -> dict[str, Any]:
         "run": notice.run,
         "run_name": notice.run_name,
         "project": notice.project,
+        "owner": notice.owner,
         "severity": leading.severity,
         "title": leading.title,
         "message": wording.account(notice),
         "onset_step": notice.onset_step,
+        "attempts": notice.attempts,
         "checkpoint": checkpoint,
+        "output": notice.output,
         "url": wording.link(notice, base),
         "alerts": _strict(msgspec.to_builtins(notice.findings)),
     }

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from stepwatch_server.store.outbox import Notice
 
@@ -13,6 +13,9 @@ _BARS = "▁▂▃▄▅▆▇█"
 _NON_FINITE = "×"  # noqa: RUF001
 _WIDTH = 24
 _MIN_LEAD_IN = 20
+_LATE = 120.0
+_QUOTED_LINES = 20
+_QUOTED_CHARACTERS = 2000
 _ENDINGS = {
     "recovered": "It cleared at step {step:,}.",
     "restarted": "The run was restarted.",
@@ -20,6 +23,15 @@ _ENDINGS = {
     "withdrawn": "The rules, run again over the run's data, no longer find it.",
     "closed": "It was closed by hand.",
 }
+_WAVED_OFF = {"false_alarm": "It was marked as a false alarm.", "expected": "It was marked as expected."}
+
+
+class Announcement(NamedTuple):
+    """A message that is about no incident."""
+
+    id: str
+    type: Literal["test", "server"]
+    text: str
 
 
 class Sparkline(NamedTuple):
@@ -42,18 +54,35 @@ def label(notice: Notice) -> str:
 
 
 def headline(notice: Notice) -> str:
-    return f"{label(notice)}: {notice.findings[0].title} in {notice.run_name}"
+    return f"{label(notice)}: {title(notice)} in {notice.run_name}"
+
+
+def title(notice: Notice) -> str:
+    leading = notice.findings[0].title
+    return f"{leading} ({notice.attempts:,} attempts)" if notice.attempts > 1 else leading
 
 
 def account(notice: Notice) -> str:
     """What happened, in a sentence or two."""
     leading = notice.findings[0]
     if notice.event == "resolved":
-        ending = _ENDINGS[notice.ending or "recovered"].format(step=last_step(notice))
-        return f"{ending} It had fired at step {leading.step:,}."
-    if notice.event == "reminder":
-        return f"Not acknowledged after {duration(notice.time - notice.opened_at)}. {leading.message}"
-    return leading.message
+        ending = _WAVED_OFF.get(notice.verdict or "") or _ENDINGS[notice.ending or "recovered"]
+        return f"{ending.format(step=last_step(notice))} It had fired at step {leading.step:,}."
+    sentences = []
+    if notice.attempts > 1:
+        sentences.append(f"Restarting has not helped: {notice.attempts:,} attempts have failed.")
+    elif notice.event == "reminder":
+        sentences.append(f"Not acknowledged after {duration(notice.time - notice.opened_at)}.")
+    if notice.is_unanswered:
+        sentences.append(f"Nobody has acknowledged this in {duration(notice.delay)}.")
+    elif notice.delay >= _LATE:
+        sentences.append(f"This message was held up for {duration(notice.delay)}.")
+    return " ".join([*sentences, leading.message])
+
+
+def tail(output: str) -> str:
+    """As much of the end of a program's output as a page quotes."""
+    return "\n".join(output.rstrip().splitlines()[-_QUOTED_LINES:])[-_QUOTED_CHARACTERS:]
 
 
 def digest_headline(notices: Sequence[Notice]) -> str:

@@ -103,8 +103,13 @@ class _ServerMetrics(Collector):
             stored = None
         is_up = stored is not None and writer.available_since is not None
         yield _gauge("database_up", "Whether the database takes reads and writes", is_up)
+        yield _gauge("disk_full", "Whether the database's disk is full", self._db.is_disk_full)
         if stored is not None:
             yield _gauge("outbox_depth", "Notices that wait to be delivered", stored.waiting_notices)
+            yield _gauge("pages_owed", "Incidents with a page that is not yet accepted", stored.owed_pages)
+            yield _gauge(
+                "pages_stuck", "Those that a channel failed to take, or has left", stored.stuck_pages
+            )
             yield _gauge("points", "Points stored", stored.points)
             yield _gauge("journal_points", "Points not yet sealed into chunks", stored.journal_points)
             yield _split("runs", "Runs stored", "status", Status, stored.runs_by_status)

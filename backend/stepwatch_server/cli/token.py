@@ -27,9 +27,9 @@ def command() -> None:
 @click.argument("name")
 @click.option(
     "--scope",
-    type=click.Choice(["ingest", "read", "admin"]),
+    type=click.Choice(["ingest", "read", "operator", "admin"]),
     required=True,
-    help="ingest sends data, read views it, admin does everything.",
+    help="ingest sends data, read views it, operator also answers incidents, admin does everything.",
 )
 @db_option
 def create(name: str, scope: "Scope", db: str) -> None:

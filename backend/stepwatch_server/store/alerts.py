@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Executable, func, select, update
 
 from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, Severity, distance_from_cause
 from stepwatch_server.store.runs import Run
-from stepwatch_server.store.schema.alerts import alerts
+from stepwatch_server.store.schema.alerts import alerts, incidents
 from stepwatch_server.store.schema.points import series
 from stepwatch_server.store.schema.runs import runs
 from stepwatch_server.store.transaction import Reader, Transaction
@@ -80,7 +80,8 @@ class Filter:
     limit: int = 200
 
 
-_ALERTS = select(*(column for column in alerts.c if column.name not in ("rule", "severity", "encoding")))
+_NOT_LOADED = ("rule", "severity", "encoding", "words")
+_ALERTS = select(*(column for column in alerts.c if column.name not in _NOT_LOADED))
 
 
 def precedence(alert: Alert) -> tuple[int, ...]:
@@ -108,8 +109,13 @@ def change(tx: Transaction, alert: Alert, **values: Any) -> None:
 
 
 def _finding_columns(finding: Finding) -> dict[str, object]:
-    encoded = msgspec.msgpack.encode(finding)
-    return {"rule": finding.rule, "severity": finding.severity, "encoding": _MSGPACK, "finding": encoded}
+    return {
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "encoding": _MSGPACK,
+        "finding": msgspec.msgpack.encode(finding),
+        "words": f"{finding.rule} {finding.title} {finding.message}".lower().replace("\0", ""),
+    }
 
 
 def firing(reader: Reader, run_pks: Collection[int] | None = None) -> dict[int, list[Alert]]:
@@ -128,6 +134,17 @@ def firing(reader: Reader, run_pks: Collection[int] | None = None) -> dict[int, 
 def of_run(reader: Reader, run: Run, rules: Collection[str] | None = None) -> list[Alert]:
     query = _ALERTS.where(alerts.c.run_pk == run.pk).order_by(alerts.c.pk)
     return _load(reader, query if rules is None else query.where(alerts.c.rule.in_(rules)))
+
+
+def failures_on(reader: Reader, run_pks: Collection[int]) -> list[Alert]:
+    """The critical alerts, but for those that a replay or a person has taken back."""
+    query = _ALERTS.join(incidents, incidents.c.pk == alerts.c.incident_pk).where(
+        alerts.c.run_pk.in_(run_pks),
+        alerts.c.severity == "critical",
+        alerts.c.ending.is_distinct_from("withdrawn"),
+        func.coalesce(incidents.c.verdict, "real") == "real",
+    )
+    return _load(reader, query)
 
 
 def of_incidents(reader: Reader, incident_ids: Collection[int]) -> list[Alert]:

@@ -31,11 +31,15 @@ class Channel:
     last_time: float | None
     last_ok: bool | None
     last_detail: str | None
+    owners: list[str]  # empty for all
+    tags: list[str]  # a run needs one of them, if there are any
+    escalate_after: float | None  # it hears only of incidents that stay unacknowledged for this long
 
 
 def add(tx: Transaction, name: str, kind: Kind, url: str, **options: object) -> Channel:
     """If another replica has just added the same managed channel, this gives that one."""
-    values = {"projects": [], "min_severity": "critical", "free_at": 0, "failed_tries": 0, **options}
+    everything = {"projects": [], "owners": [], "tags": [], "min_severity": "critical"}
+    values = {**everything, "free_at": 0, "failed_tries": 0, **options}
     new = tx.insert(channels).values(name=name, kind=kind, url=url, **values)
     new = new.on_conflict_do_update(index_elements=["managed_by"], set_={"url": url})
     tx.announce("settings")
@@ -66,6 +70,6 @@ def change(tx: Transaction, channel: Channel, **values: object) -> Channel:
 
 
 def remove(tx: Transaction, channel: Channel) -> None:
-    """With whatever was waiting to be sent to it."""
+    """With whatever was waiting to be sent to it, so its debts must have been handed on."""
     tx.execute(delete(channels).where(channels.c.pk == channel.id))
     tx.announce("settings")

@@ -1,5 +1,6 @@
 """An open database: snapshots to read from, and a queue to write through."""
 
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -13,10 +14,13 @@ from stepwatch_server.errors import Unavailable
 from stepwatch_server.store.changes import ChangeFeed, PostgresChangeFeed
 from stepwatch_server.store.engines import database_url, reading_engine, writing_engine
 from stepwatch_server.store.migrate import migrate
+from stepwatch_server.store.reserve import Reserve
 from stepwatch_server.store.transaction import Reader, Transaction
 from stepwatch_server.store.writer import OUTAGES, Writer, outage
 
 T = TypeVar("T")
+
+_JUST_NOW = 5.0
 
 
 class Database:
@@ -29,18 +33,34 @@ class Database:
         self.label = str(self.path or url.set(drivername="postgresql", query={}))  # masks a password
         self._writing = writing_engine(url)
         self._reading = reading_engine(url)
+        self.reserve = Reserve(self.path) if self.path else None
         try:
             if self.path:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 # It holds webhook URLs.
                 if not self.path.exists():
                     self.path.touch(mode=0o600)
-            migrate(self._writing)
+            self._migrate()
         except (DBAPIError, OSError) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise Unavailable(f"cannot open the database {self.label}: {cause}") from None
         self.changes = ChangeFeed() if is_sqlite else PostgresChangeFeed(self._reading)
-        self.writer = Writer(self._writing, self.changes)
+        self.writer = Writer(self._writing, self.changes, self.reserve)
+
+    def _migrate(self) -> None:
+        try:
+            migrate(self._writing)
+        except OUTAGES:
+            # SQLite needs room for its log's index even to read.
+            if self.reserve is None or not self.reserve.is_disk_full:
+                raise
+            with self.reserve.lent():
+                migrate(self._writing)
+
+    @property
+    def is_disk_full(self) -> bool:
+        has_just_failed = time.time() - self.writer.last_full_disk < _JUST_NOW
+        return has_just_failed or (self.reserve is not None and self.reserve.is_disk_full)
 
     @contextmanager
     def read(self) -> Iterator[Reader]:
@@ -60,7 +80,8 @@ class Database:
 
         `work` runs on the writing thread, and again after a deadlock, so it must not wait on anything.
         `run_id` names the run that it locks, and `size` the bytes that it holds while queued.
-        `urgent` work goes before the rest and is never refused, so there must be little of it.
+        `urgent` work goes before the rest and is never refused. On a full disk it draws on the reserve. So
+        there must be little of it.
         """
         return self.writer.submit(work, run_id, size, urgent)
 

@@ -53,7 +53,9 @@ def writing_engine(url: URL) -> Engine:
         return _postgres_writing_engine(url)
     engine = create_engine(url, pool_size=1, max_overflow=0, connect_args={"timeout": 30})
     pragmas = ["auto_vacuum=INCREMENTAL", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"]
-    _set_up_sqlite(engine, [*pragmas, "journal_size_limit=4194304"], begin="BEGIN IMMEDIATE")
+    # Some builds zero every page that they free, so that deleting a run would need as much room again.
+    pragmas += ["journal_size_limit=4194304", "secure_delete=FAST"]
+    _set_up_sqlite(engine, pragmas, begin="BEGIN IMMEDIATE")
     return engine
 
 

@@ -1,35 +1,29 @@
-"""Incidents: the alerts of one failure, and what each channel has been told about them."""
+"""Incidents: the alerts of one failure, and what people have made of it."""
 
-from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal
 
-from sqlalchemy import Executable, delete, exists, select, update
+from sqlalchemy import Executable, and_, or_, select, update
 
-from stepwatch_server.detect.finding import Severity
+from stepwatch_server.detect.finding import SEVERITY_ORDER, Severity
 from stepwatch_server.errors import NotFound
 from stepwatch_server.store import alerts as stored_alerts
-from stepwatch_server.store.alerts import Alert, Filter
+from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.alerts import alerts, incidents, pages
-from stepwatch_server.store.schema.runs import events, runs
+from stepwatch_server.store.schema.runs import run_details, runs
 from stepwatch_server.store.transaction import Reader, Transaction
 
-
-class Page(NamedTuple):
-    severity: Severity
-    time: float
-
-
-class Checkpoint(NamedTuple):
-    step: int
-    path: str
-    attempt_pk: int | None
+# A silence covers it; the channel that owed it has gone; or a second channel waits for an acknowledgement.
+Withheld = Literal["silenced", "no_channel", "escalating"]
+Verdict = Literal["real", "false_alarm", "expected"]
 
 
 @dataclass(slots=True)
 class Incident:
+    """A row of `incidents`, in the table's order, and its alerts."""
+
     id: int
     run_pk: int
     severity: Severity
@@ -37,11 +31,32 @@ class Incident:
     resolved_at: float | None = None
     acknowledged_at: float | None = None
     acknowledged_by: str | None = None
+    withheld: Withheld | None = None
+    withheld_since: float | None = None
+    verdict: Verdict | None = None
+    verdict_reason: str | None = None
+    verdict_by: str | None = None
     alerts: list[Alert] = field(default_factory=list)
 
     def ranked(self) -> list[Alert]:
-        """Its alerts, the leading one first."""
-        return sorted(self.alerts, key=stored_alerts.precedence)
+        """Its alerts, the leading one first: those that fire, and of those the worst."""
+        return sorted(self.worst_first(), key=lambda alert: not alert.is_firing)
+
+    def worst_first(self) -> list[Alert]:
+        """Among equals, the latest attempt's come first."""
+        return sorted(
+            sorted(self.alerts, key=stored_alerts.precedence),
+            key=lambda alert: (-SEVERITY_ORDER[alert.severity], -(alert.attempt_pk or 0)),
+        )
+
+    @property
+    def attempts(self) -> int:
+        """How many attempts have failed in this way."""
+        return len({alert.attempt_pk for alert in self.alerts if alert.severity == "critical"}) or 1
+
+    @property
+    def is_waved_off(self) -> bool:
+        return self.verdict in ("false_alarm", "expected")
 
 
 def add(tx: Transaction, run: Run, severity: Severity, now: float) -> Incident:
@@ -63,26 +78,44 @@ def get(reader: Reader, incident_id: int) -> Incident:
 
 
 def by_id(reader: Reader, ids: Collection[int]) -> list[Incident]:
-    return _load(reader, select(incidents).where(incidents.c.pk.in_(ids)))
+    return load(reader, select(incidents).where(incidents.c.pk.in_(ids)))
 
 
 def open_on(reader: Reader, run_pks: Collection[int]) -> list[Incident]:
     """Oldest first."""
     query = select(incidents).where(incidents.c.resolved_at.is_(None), incidents.c.run_pk.in_(run_pks))
-    return _load(reader, query.order_by(incidents.c.pk))
+    return load(reader, query.order_by(incidents.c.pk))
 
 
-def listed(reader: Reader, only: Filter) -> list[Incident]:
-    """Newest first."""
-    query = select(incidents).join(runs).where(*stored_alerts.conditions(incidents.c, only))
-    if only.rule is not None:
-        query = query.where(
-            exists().where(alerts.c.incident_pk == incidents.c.pk, alerts.c.rule == only.rule)
+def restarted_since(reader: Reader, run: Run, since: float) -> list[Incident]:
+    """Those with a critical alert that a restart has ended since then, newest first."""
+    ended = select(alerts.c.incident_pk).where(
+        alerts.c.run_pk == run.pk,
+        alerts.c.severity == "critical",
+        alerts.c.ending == "restarted",
+        alerts.c.resolved_at >= since,
+    )
+    return load(reader, select(incidents).where(incidents.c.pk.in_(ended)).order_by(incidents.c.pk.desc()))
+
+
+def unsettled(reader: Reader, seen_since: float, run: Run | None = None) -> list[Incident]:
+    """Those of which a channel may come to need telling with no new finding. Oldest first."""
+    is_open = incidents.c.resolved_at.is_(None)
+    recent = select(runs.c.pk).where(runs.c.last_seen >= seen_since)
+    told = select(pages.c.incident_pk).where(pages.c.state.in_(("open", "unheard")))
+    query = select(incidents).where(
+        or_(
+            and_(is_open, incidents.c.run_pk.in_(recent)),
+            incidents.c.withheld.is_not(None),
+            and_(~is_open, incidents.c.pk.in_(told)),
         )
-    return _load(reader, query.order_by(incidents.c.pk.desc()).limit(only.limit))
+    )
+    if run is not None:
+        query = query.where(incidents.c.run_pk == run.pk)
+    return load(reader, query.order_by(incidents.c.pk))
 
 
-def _load(reader: Reader, query: Executable) -> list[Incident]:
+def load(reader: Reader, query: Executable) -> list[Incident]:
     found = {row.pk: Incident(*row) for row in reader.execute(query)}
     if found:
         for alert in stored_alerts.of_incidents(reader, found.keys()):
@@ -95,37 +128,6 @@ def runs_of(reader: Reader, found: Collection[Incident]) -> dict[int, Run]:
     return {row.pk: Run(*row) for row in reader.execute(query)}
 
 
-def troubled_runs(reader: Reader, seen_since: float) -> list[Run]:
-    """Runs with an open incident that have been heard from since then."""
-    troubled = select(incidents.c.run_pk).where(incidents.c.resolved_at.is_(None))
-    query = select(runs).where(runs.c.pk.in_(troubled), runs.c.last_seen >= seen_since)
-    return [Run(*row) for row in reader.execute(query)]
-
-
-def checkpoints(reader: Reader, run_pks: Collection[int]) -> dict[int, list[Checkpoint]]:
-    """Each run's checkpoints, in the order in which they were saved."""
-    query = (
-        select(events.c.run_pk, events.c.step, events.c.text, events.c.attempt_pk)
-        .where(events.c.run_pk.in_(run_pks), events.c.kind == "checkpoint", events.c.step.is_not(None))
-        .order_by(events.c.time, events.c.pk)
-    )
-    by_run = defaultdict(list)
-    for run_pk, *checkpoint in reader.execute(query):
-        by_run[run_pk].append(Checkpoint(*checkpoint))
-    return by_run
-
-
-def pages_of(reader: Reader, found: Collection[Incident]) -> dict[tuple[int, int], Page]:
-    """By incident id and channel id."""
-    query = select(pages).where(pages.c.incident_pk.in_([incident.id for incident in found]))
-    return {(row.incident_pk, row.channel_pk): Page(row.severity, row.time) for row in reader.execute(query)}
-
-
-def set_page(tx: Transaction, incident: Incident, channel_id: int, page: Page | None) -> None:
-    tx.execute(delete(pages).where(pages.c.incident_pk == incident.id, pages.c.channel_pk == channel_id))
-    if page is not None:
-        tx.execute(pages.insert(), {"incident_pk": incident.id, "channel_pk": channel_id, **page._asdict()})
-
-
-def forget_pages(tx: Transaction, channel_id: int) -> None:
-    tx.execute(delete(pages).where(pages.c.channel_pk == channel_id))
+def tags_of(reader: Reader, run_pks: Collection[int]) -> dict[int, list[str]]:
+    query = select(run_details.c.run_pk, run_details.c.tags).where(run_details.c.run_pk.in_(run_pks))
+    return {row.run_pk: row.tags for row in reader.execute(query)}

@@ -1,20 +1,24 @@
-"""Notices that wait to be sent. Each is written with the alert that causes it, and removed once sent."""
+"""Notices that wait to be sent. A page is written with its alert, and stays until accepted or dismissed."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 import msgspec
-from sqlalchemy import delete, exists, func, select, update
+from sqlalchemy import ColumnElement, delete, exists, func, select, update
 
 from stepwatch_server.detect.finding import Finding
+from stepwatch_server.store import pages
 from stepwatch_server.store.alerts import Ending
 from stepwatch_server.store.channels import Channel
+from stepwatch_server.store.incidents import Verdict
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.alerts import channels, outbox
 from stepwatch_server.store.transaction import Reader, Transaction
 
 Event = Literal["firing", "escalated", "reminder", "resolved"]
+PAGES: tuple[Event, ...] = ("firing", "escalated")
 
 _MSGPACK = 1
 
@@ -35,6 +39,13 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True, tag="incident"):
     onset_step: int
     checkpoint: tuple[int, str] | None = None
     ending: Ending | None = None
+    attempts: int = 1
+    output: str | None = None  # the last of what a crashed program printed
+    owner: str | None = None
+    slack_member: str | None = None  # the owner's
+    is_unanswered: bool = False  # it comes to this channel because nobody acknowledged it
+    verdict: Verdict | None = None
+    delay: float = 0  # from `time` until it is sent
 
 
 class Greeting(msgspec.Struct, frozen=True, tag="test"):
@@ -44,11 +55,19 @@ class Greeting(msgspec.Struct, frozen=True, tag="test"):
     time: float
 
 
+class Waiting(NamedTuple):
+    key: int
+    channel_id: int
+    event: Event
+    refusal: str | None
+
+
 class Claim(NamedTuple):
-    """The sole right to send a channel's oldest notices, by key, until `channel.free_at`."""
+    """The sole right to send a channel's next notices, by key, until `channel.free_at`."""
 
     channel: Channel
     notices: dict[int, Notice | Greeting]
+    refused: Collection[int]  # for their content, on an earlier try
 
 
 class Outcome(NamedTuple):
@@ -57,15 +76,60 @@ class Outcome(NamedTuple):
     detail: str
     done: Collection[int]  # the keys of notices that need no further try
     free_at: float
+    failed_tries: int = 0
+    set_aside: Collection[int] = ()  # until `retry_at`, with the later notices of their incidents
+    retry_at: float = 0
 
 
 _decode = msgspec.msgpack.Decoder(Notice | Greeting).decode
-_HAS_NOTICES = exists().where(outbox.c.channel_pk == channels.c.pk)
+_other = outbox.alias("other")
+
+
+def _held_up(by: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Whether a notice for the same incident and channel is like that."""
+    return exists().where(
+        _other.c.incident_pk == outbox.c.incident_pk, _other.c.channel_pk == outbox.c.channel_pk, by
+    )
 
 
 def add(tx: Transaction, channel: Channel, notice: Notice | Greeting, run: Run | None = None) -> None:
-    owners = {"channel_pk": channel.id, "run_pk": run.pk if run else None}
-    tx.execute(outbox.insert(), {**owners, "encoding": _MSGPACK, "notice": msgspec.msgpack.encode(notice)})
+    row = {"channel_pk": channel.id, "run_pk": run.pk if run else None, "encoding": _MSGPACK}
+    about = {"incident_pk": notice.incident, "event": notice.event} if isinstance(notice, Notice) else {}
+    tx.execute(outbox.insert(), {**row, **about, "notice": msgspec.msgpack.encode(notice)})
+    tx.announce("outbox")
+
+
+def remove(tx: Transaction, keys: Collection[int]) -> None:
+    tx.execute(delete(outbox).where(outbox.c.pk.in_(keys)))
+    tx.announce("outbox")
+
+
+def of_incidents(reader: Reader, incident_ids: Collection[int]) -> dict[int, list[Waiting]]:
+    """By incident id, oldest first."""
+    columns = outbox.c.incident_pk, outbox.c.pk, outbox.c.channel_pk, outbox.c.event, outbox.c.refusal
+    query = select(*columns).where(outbox.c.incident_pk.in_(incident_ids)).order_by(outbox.c.pk)
+    found = defaultdict(list)
+    for incident_id, *waiting in reader.execute(query):
+        found[incident_id].append(Waiting(*waiting))
+    return found
+
+
+def owed_by_channel(reader: Reader) -> dict[int, set[int]]:
+    """The ids of the incidents whose pages each channel has yet to accept."""
+    query = select(outbox.c.channel_pk, outbox.c.incident_pk).where(outbox.c.event.in_(PAGES))
+    found = defaultdict(set)
+    for channel_id, incident_id in reader.execute(query):
+        found[channel_id].add(incident_id)
+    return found
+
+
+def has_greeting(reader: Reader, channel_id: int) -> bool:
+    query = select(outbox.c.pk).where(outbox.c.channel_pk == channel_id, outbox.c.event.is_(None))
+    return reader.execute(query).first() is not None
+
+
+def retry_refused(tx: Transaction, channel: Channel) -> None:
+    tx.execute(update(outbox).where(outbox.c.channel_pk == channel.id).values(retry_at=None))
     tx.announce("outbox")
 
 
@@ -78,9 +142,10 @@ def depth_by_channel(reader: Reader) -> dict[int, int]:
     return {row[0]: row[1] for row in reader.execute(query)}
 
 
-def free_times(reader: Reader) -> dict[int, float]:
-    """For each channel with notices waiting, when it may next be claimed."""
-    query = select(channels.c.pk, channels.c.free_at).where(_HAS_NOTICES)
+def free_times(reader: Reader, now: float) -> dict[int, float]:
+    """For each channel with notices to send, when it may next be claimed."""
+    sendable = select(outbox.c.channel_pk).where(~_held_up(_other.c.retry_at > now))
+    query = select(channels.c.pk, channels.c.free_at).where(channels.c.pk.in_(sendable))
     return {row.pk: row.free_at for row in reader.execute(query)}
 
 
@@ -89,13 +154,19 @@ def claim(tx: Transaction, channel_id: int, now: float, duration: float, limit: 
     free = select(channels.c.pk).where(channels.c.pk == channel_id, channels.c.free_at <= now)
     if tx.execute(free.with_for_update(key_share=True, skip_locked=True)).first() is None:
         return None
-    oldest = select(outbox.c.pk, outbox.c.notice).where(outbox.c.channel_pk == channel_id)
-    notices = {row.pk: _decode(row.notice) for row in tx.execute(oldest.order_by(outbox.c.pk).limit(limit))}
-    if not notices:
+    sendable = select(outbox.c.pk, outbox.c.notice, outbox.c.refusal).where(
+        outbox.c.channel_pk == channel_id, ~_held_up(_other.c.retry_at > now)
+    )
+    # Tests go first, since somebody is waiting for the result, and what has been refused goes last.
+    order = outbox.c.incident_pk.is_not(None), _held_up(_other.c.refusal.is_not(None)), outbox.c.pk
+    if not (rows := tx.execute(sendable.order_by(*order).limit(limit)).all()):
         return None
     lease = update(channels).where(channels.c.pk == channel_id)
     lease = lease.values(lease=uuid.uuid4().hex, free_at=now + duration)
-    return Claim(Channel(*tx.execute(lease.returning(*channels.c)).one()), notices)
+    channel = Channel(*tx.execute(lease.returning(*channels.c)).one())
+    return Claim(
+        channel, {row.pk: _decode(row.notice) for row in rows}, {row.pk for row in rows if row.refusal}
+    )
 
 
 def settle(tx: Transaction, claimed: Claim, outcome: Outcome) -> None:
@@ -107,14 +178,22 @@ def settle(tx: Transaction, claimed: Claim, outcome: Outcome) -> None:
         .values(
             lease=None,
             free_at=outcome.free_at,
-            failed_tries=0 if outcome.done else channel.failed_tries + 1,
+            failed_tries=outcome.failed_tries,
             last_time=outcome.time,
             last_ok=outcome.ok,
             last_detail=outcome.detail,
         )
     )
-    tx.execute(delete(outbox).where(outbox.c.pk.in_(outcome.done)))
-    tx.announce("outbox")
+    remove(tx, outcome.done)
+    if outcome.set_aside:
+        refused = update(outbox).where(outbox.c.pk.in_(outcome.set_aside))
+        tx.execute(refused.values(refusal=outcome.detail, retry_at=outcome.retry_at))
+    settled = [claimed.notices[key] for key in (*outcome.done, *outcome.set_aside)]
+    news = [notice for notice in settled if isinstance(notice, Notice) and notice.event != "resolved"]
+    if outcome.ok and news:
+        pages.note_accepted(tx, [notice.incident for notice in news], channel.id, outcome.time)
+    for notice in news:
+        tx.announce("alerts", notice.run)
     if (outcome.ok, outcome.detail) != (channel.last_ok, channel.last_detail):
         tx.announce("settings")
 

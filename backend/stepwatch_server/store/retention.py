@@ -5,7 +5,7 @@ import time
 from functools import partial
 
 from stepwatch_server.periodic import Periodic
-from stepwatch_server.store import runs
+from stepwatch_server.store import inbox, runs
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.runs import Listed
 from stepwatch_server.store.transaction import Reader, Transaction
@@ -30,15 +30,18 @@ class Retention(Periodic):
 
 
 def expired(reader: Reader, before: float) -> list[runs.Run]:
-    """Runs last heard from before that time, but for those that are running or tagged `keep`."""
-    return [listed.run for listed in runs.listed(reader) if _has_expired(listed, before)]
+    """Runs last heard from before then, unless they are running, owe a page or are tagged `keep`."""
+    owing = inbox.owing_runs(reader)
+    return [one.run for one in runs.listed(reader) if _has_expired(one, before) and one.run.pk not in owing]
 
 
 def prune(db: Database, before: float) -> list[runs.Run]:
     """Delete the expired runs and return them. Each has its own transaction, so ingest goes on between."""
     with db.read() as reader:
         candidates = expired(reader, before)
-    return [run for run in candidates if db.write(partial(_remove, run.id, before), run_id=run.id)]
+    return [
+        run for run in candidates if db.write(partial(_remove, run.id, before), run_id=run.id, urgent=True)
+    ]
 
 
 def _remove(run_id: str, before: float, tx: Transaction) -> bool:

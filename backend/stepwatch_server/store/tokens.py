@@ -10,7 +10,7 @@ from stepwatch_server.errors import Conflict, NotFound
 from stepwatch_server.store.schema.access import sessions, tokens
 from stepwatch_server.store.transaction import Reader, Transaction
 
-Scope = Literal["ingest", "read", "admin"]
+Scope = Literal["ingest", "read", "operator", "admin"]
 
 MAX_SESSIONS_PER_TOKEN = 500
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from stepwatch_server.store import outbox
+from stepwatch_server.store import inbox, outbox
 from stepwatch_server.store.schema.alerts import alerts
 from stepwatch_server.store.schema.runs import runs
 from stepwatch_server.store.transaction import Reader
@@ -16,6 +16,8 @@ class Totals(NamedTuple):
     points: int
     journal_points: int
     waiting_notices: int
+    owed_pages: int
+    stuck_pages: int
 
 
 def read(reader: Reader) -> Totals:
@@ -29,4 +31,6 @@ def read(reader: Reader) -> Totals:
         sum(int(points) for *_, points, _ in statuses),
         sum(int(unsealed) for *_, unsealed in statuses),
         outbox.depth(reader),
+        inbox.count_owed(reader),
+        inbox.count_stuck(reader),
     )

@@ -42,16 +42,17 @@ class Transaction(Reader):
         while self._undo:
             self._undo.pop()()
 
-    def release_free_space(self) -> None:
-        """Give some of SQLite's unused pages back to the filesystem."""
+    def release_free_space(self, most_pages: int = _PAGES_RELEASED_AT_ONCE) -> bool:
+        """Give some of SQLite's unused pages back to the filesystem. Says whether there are more."""
         if self.is_postgres:
-            return
+            return False
         free = self.connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
         # The pragma frees a page each time it is stepped, and the driver steps it once.
         cursor = self.connection.connection.cursor()
-        for _ in range(min(free, _PAGES_RELEASED_AT_ONCE)):
+        for _ in range(min(free, most_pages)):
             cursor.execute("PRAGMA incremental_vacuum(1)")
         cursor.close()
+        return bool(free > most_pages)
 
     def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that has the `on_conflict_*` methods."""

@@ -1,11 +1,13 @@
 """The one thread that writes. Jobs that wait together are committed together."""
 
 import logging
+import sqlite3
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,6 +16,7 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, Operationa
 
 from stepwatch_server.errors import Busy, Unavailable
 from stepwatch_server.store.changes import ChangeFeed
+from stepwatch_server.store.reserve import Reserve
 from stepwatch_server.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
@@ -25,6 +28,9 @@ MAX_QUEUED_BYTES = 128 * 1024 * 1024
 _MAX_GROUP = 16  # enough to share a sync; each job of a group waits for all the others
 _TRIES = 3
 _DEADLOCK = "40P01"
+_DISK_FULL = "53100"
+_SHRINK_PAGES = 128
+_SHRINK_STEPS = 64
 
 # The database's own trouble, as against a job's mistake.
 OUTAGES = (OperationalError, InterfaceError, InternalError)
@@ -35,11 +41,16 @@ def outage(error: DBAPIError) -> Unavailable:
     return Unavailable(f"the database is unavailable: {cause}")
 
 
+def _is_disk_full(error: DBAPIError) -> bool:
+    return getattr(error.orig, "sqlstate", None) == _DISK_FULL or "disk is full" in str(error.orig)
+
+
 @dataclass
 class _Job:
     work: Callable[[Transaction], Any]
     order: str
     size: int
+    urgent: bool
     queued_at: float = field(default_factory=time.monotonic)
     future: Future[Any] = field(default_factory=Future)
     result: Any = None
@@ -47,8 +58,9 @@ class _Job:
 
 
 class Writer:
-    def __init__(self, engine: Engine, changes: ChangeFeed) -> None:
+    def __init__(self, engine: Engine, changes: ChangeFeed, reserve: Reserve | None) -> None:
         self._engine = engine
+        self._reserve = reserve
         self._changes = changes
         self._queue: deque[_Job] = deque()
         self._urgent: deque[_Job] = deque()
@@ -59,6 +71,7 @@ class Writer:
         self.available_since: float | None = time.time()  # None during an outage
         self.failures = 0  # groups that met an outage
         self.last_failure = 0.0
+        self.last_full_disk = 0.0
         self._thread = threading.Thread(target=self._work_through_queue, name="writer", daemon=True)
         self._thread.start()
 
@@ -67,7 +80,7 @@ class Writer:
         return len(self._queue)
 
     def submit(self, work: Callable[[Transaction], T], order: str, size: int, urgent: bool) -> Future[T]:
-        job = _Job(work, order, size)
+        job = _Job(work, order, size, urgent)
         with self._queue_changed:
             if self._closing:
                 raise Unavailable("the server is shutting down")
@@ -113,7 +126,7 @@ class Writer:
     def _commit_with_retries(self, group: list[_Job]) -> Exception | None:
         for tries_left in reversed(range(_TRIES)):
             try:
-                self._commit(group)
+                self._commit_making_room(group)
             except OUTAGES as error:
                 deadlock = getattr(error.orig, "sqlstate", None) == _DEADLOCK
                 if tries_left and deadlock:
@@ -131,6 +144,30 @@ class Writer:
                 self.available_since = time.time()
             break
         return None
+
+    def _commit_making_room(self, group: list[_Job]) -> None:
+        try:
+            self._commit(group)
+        except OUTAGES as error:
+            if not _is_disk_full(error):
+                raise
+            self.last_full_disk = time.time()
+            if self._reserve is None or not any(job.urgent for job in group):
+                raise
+            with self._reserve.lent():
+                self._commit(group)
+                with suppress(*OUTAGES, sqlite3.OperationalError):
+                    self._shrink()
+
+    def _shrink(self) -> None:
+        """Give the log and the unused pages back to the disk, in steps small enough for the reserve."""
+        for _ in range(_SHRINK_STEPS):
+            with self._engine.begin() as connection:
+                has_more = Transaction(connection).release_free_space(_SHRINK_PAGES)
+            with closing(self._engine.raw_connection()) as raw:
+                is_in_use = raw.cursor().execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            if is_in_use or not has_more:
+                break
 
     def _commit(self, group: list[_Job]) -> None:
         done: list[Transaction] = []

@@ -132,11 +132,11 @@ def _credential(headers: Headers, path: str) -> Credential | None:
 def _scope_refusal(
     method: str, path: str, credential: Credential | None, caller: Token | None
 ) -> _Refusal | None:
-    needed = policy.scope_needed(method, path)
-    if needed is None or (caller and caller.scope in (needed, "admin")):
+    allowed = policy.scopes_allowed(method, path)
+    if allowed is None or (caller and caller.scope in allowed):
         return None
     if caller:
-        detail = f"this needs a token with the scope '{needed}', and {caller.name!r} has '{caller.scope}'"
+        detail = f"this needs a token with the scope '{allowed[0]}', and {caller.name!r} has '{caller.scope}'"
         return _Refusal(403, detail)
     if credential is None:
         variable = "MLFLOW_TRACKING_TOKEN" if policy.is_mlflow(path) else "STEPWATCH_TOKEN"

@@ -75,7 +75,10 @@ class Keyring:
         """The value for a new session's cookie."""
         cookie = f"{token.pk}.{secrets.token_urlsafe(32)}"
         digest, now = _session_digest(cookie, token), time.time()
-        self._db.write(lambda tx: tokens.open_session(tx, digest, token, now, now + SESSION_SECONDS))
+        # Urgent, so that somebody can sign in and delete a run when the disk is full.
+        self._db.write(
+            lambda tx: tokens.open_session(tx, digest, token, now, now + SESSION_SECONDS), urgent=True
+        )
         self.refresh()
         return cookie
 

@@ -10,7 +10,13 @@ EVENT_STREAM = "/api/v1/events"
 
 # The dashboard's files hold no data, and must load for anyone to sign in.
 _SHELL = re.compile(r"/|/runs/[^/]+|/compare|/alerts|/rules|/settings|/favicon\.ico|/static/.+")
-_INGEST = re.compile(r"POST /api/v1/runs/[^/]+/(points|heartbeat|events)|PUT /api/v1/runs/[^/]+")
+_INGEST = re.compile(r"POST /api/v1/runs/[^/]+/(points|heartbeat)|PUT /api/v1/runs/[^/]+")
+_OPERATOR = re.compile(
+    r"POST /api/v1/(incidents/[^/]+/[^/]+|pages/dismiss|silences|runs/[^/]+/requests|rules/backtest)"
+    r"|DELETE /api/v1/silences/[^/]+"
+    r"|(POST|PUT|PATCH|DELETE) /api/v1/views(/.+)?"
+)
+_ANNOTATE = re.compile(r"POST /api/v1/runs/[^/]+/events")
 _MLFLOW = re.compile(r"/api/\d\.0/mlflow(-artifacts)?/")
 
 
@@ -26,10 +32,15 @@ def is_mlflow(path: str) -> bool:
     return _MLFLOW.match(path) is not None
 
 
-def scope_needed(method: str, path: str) -> Scope | None:
-    """None for the routes that are open to anyone. The probes are let through before this is asked."""
-    if _INGEST.fullmatch(f"{method} {path}") or is_mlflow(path):
-        return "ingest"
+def scopes_allowed(method: str, path: str) -> tuple[Scope, ...] | None:
+    """The least first. None for the routes that are open to anyone; the probes never get this far."""
+    request = f"{method} {path}"
+    if _ANNOTATE.fullmatch(request):
+        return "ingest", "operator", "admin"
+    if _INGEST.fullmatch(request) or is_mlflow(path):
+        return "ingest", "admin"
     if path == SESSION or is_shell(method, path):
         return None
-    return "read" if is_read(method) else "admin"
+    if is_read(method):
+        return "read", "operator", "admin"
+    return ("operator", "admin") if _OPERATOR.fullmatch(request) else ("admin",)

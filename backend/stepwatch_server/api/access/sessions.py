@@ -1,5 +1,7 @@
 """Signing a browser in and out."""
 
+import getpass
+
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel, Field
 
@@ -17,6 +19,15 @@ class Session(BaseModel):
     required: bool = Field(description="Whether this server asks for a token")
     scope: Scope | None = Field(description="What the caller may do; null until signed in")
     name: str | None = Field(description="The name of the caller's token")
+    owner: str | None = Field(description="The owner of the runs that the caller starts, unless one is given")
+
+
+def _system_user() -> str | None:
+    """A server with no tokens is reached only from its own machine, most likely by whoever started it."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
 
 
 def router(keyring: Keyring) -> APIRouter:
@@ -24,8 +35,9 @@ def router(keyring: Keyring) -> APIRouter:
 
     def session_of(caller: Token | None) -> Session:
         if caller is None:
-            return Session(required=keyring.required, scope=None, name=None)
-        return Session(required=keyring.required, scope=caller.scope, name=caller.name)
+            return Session(required=keyring.required, scope=None, name=None, owner=None)
+        owner = _system_user() if caller is LOCAL_USER else caller.name
+        return Session(required=keyring.required, scope=caller.scope, name=caller.name, owner=owner)
 
     @routes.get(SESSION)
     async def get_session(request: Request) -> Session:
@@ -34,12 +46,14 @@ def router(keyring: Keyring) -> APIRouter:
 
     @routes.post(SESSION)
     def sign_in(body: SignIn, request: Request, response: Response) -> Session:
-        """Trade a read or admin token for a session cookie."""
+        """Trade a read, operator or admin token for a session cookie."""
         token = keyring.identify_afresh(Credential(body.token.strip()))
         if token is None:
             raise HTTPException(401, "the token is wrong or has been revoked", {"WWW-Authenticate": "Bearer"})
         if token.scope == "ingest":
-            raise HTTPException(403, "that token can only send data; sign in with a read or admin token")
+            raise HTTPException(
+                403, "that token can only send data; sign in with a read, operator or admin token"
+            )
         if token is not LOCAL_USER:
             # Behind a proxy that ends TLS, only the browser's Origin shows that the page is on HTTPS.
             is_https = request.headers.get("origin", request.scope["scheme"]).startswith("https")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from stepwatch_server.alerts.rulebook import Edition
 from stepwatch_server.api.access import Caller
 from stepwatch_server.api.fields import Body, Name, RunId, Tree
-from stepwatch_server.api.routes.alerts import FindingReply
+from stepwatch_server.api.routes.incident_replies import FindingReply
 from stepwatch_server.api.services import App
 from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.ingest.replay import replay

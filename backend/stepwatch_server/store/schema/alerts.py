@@ -5,7 +5,7 @@ from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer
 from stepwatch_server.store.schema.base import Key, metadata, run_column
 
 
-def _owner(name: str, table: str, *, nullable: bool = False, primary_key: bool = False) -> Column[int]:
+def _parent(name: str, table: str, *, nullable: bool = False, primary_key: bool = False) -> Column[int]:
     key = ForeignKey(f"{table}.pk", ondelete="CASCADE")
     return Column(name, Key, key, nullable=nullable, primary_key=primary_key)
 
@@ -22,6 +22,13 @@ incidents = Table(
     Column("resolved_at", Double),
     Column("acknowledged_at", Double),
     Column("acknowledged_by", Text),
+    # Why a page that is due is in no channel's outbox yet.
+    Column("withheld", Text),
+    Column("withheld_since", Double),
+    Column("verdict", Text),
+    Column("verdict_reason", Text),
+    Column("verdict_by", Text),
+    Index(None, "withheld"),
     Index(None, "run_pk"),
     Index(None, "resolved_at", "run_pk"),
     sqlite_autoincrement=True,
@@ -32,7 +39,7 @@ alerts = Table(
     metadata,
     Column("pk", Key, primary_key=True),
     run_column(),
-    _owner("incident_pk", "incidents"),
+    _parent("incident_pk", "incidents"),
     # The run's newest attempt when the alert reached its severity.
     Column("attempt_pk", Key),
     Column("fired_at", Double, nullable=False),
@@ -46,6 +53,7 @@ alerts = Table(
     Column("severity", Text, nullable=False),
     Column("encoding", Integer, nullable=False),
     Column("finding", LargeBinary, nullable=False),
+    Column("words", Text),  # the finding's, in lower case, to search
     Index(None, "run_pk", "rule"),
     Index(None, "incident_pk"),
     Index(None, "resolved_at", "run_pk"),
@@ -56,7 +64,7 @@ silences = Table(
     "silences",
     metadata,
     Column("pk", Key, primary_key=True),
-    _owner("run_pk", "runs", nullable=True),
+    _parent("run_pk", "runs", nullable=True),
     Column("project", Text),
     Column("rule", Text),
     Column("reason", Text, nullable=False),
@@ -85,29 +93,49 @@ channels = Table(
     Column("last_time", Double),
     Column("last_ok", Boolean),
     Column("last_detail", Text),
+    Column("owners", JSON),
+    Column("tags", JSON),
+    Column("escalate_after", Double),
     sqlite_autoincrement=True,
 )
 
-# What a channel has been told about an incident, until it is told of the resolution.
+# What a channel has been told about an incident, counting what waits for it in the outbox.
 pages = Table(
     "pages",
     metadata,
-    _owner("incident_pk", "incidents", primary_key=True),
-    _owner("channel_pk", "channels", primary_key=True),
+    _parent("incident_pk", "incidents", primary_key=True),
+    _parent("channel_pk", "channels", primary_key=True),
     Column("severity", Text, nullable=False),
     Column("time", Double, nullable=False),
+    Column("state", Text),
+    Column("dismissed_by", Text),
+    Index(None, "state"),
 )
 
 outbox = Table(
     "outbox",
     metadata,
     Column("pk", Key, primary_key=True),
-    _owner("channel_pk", "channels"),
-    _owner("run_pk", "runs", nullable=True),
+    _parent("channel_pk", "channels"),
+    _parent("run_pk", "runs", nullable=True),
     Column("encoding", Integer, nullable=False),
     Column("notice", LargeBinary, nullable=False),
+    # Copied out of `notice`; a test message has neither.
+    Column("incident_pk", Key),
+    Column("event", Text),
+    # Set once the channel has refused this notice for its content.
+    Column("refusal", Text),
+    Column("retry_at", Double),
     Index(None, "channel_pk", "pk"),
+    Index(None, "incident_pk"),
     sqlite_autoincrement=True,
+)
+
+owners = Table(
+    "owners",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("slack_member", Text, nullable=False),
 )
 
 rule_definitions = Table(

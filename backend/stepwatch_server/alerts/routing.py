@@ -1,0 +1,38 @@
+"""Which channels an alert is for, and which alerts a silence covers."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from stepwatch_server.detect.finding import SEVERITY_ORDER
+from stepwatch_server.store import incidents, silences
+from stepwatch_server.store.alerts import Alert
+from stepwatch_server.store.channels import Channel
+from stepwatch_server.store.runs import Run
+from stepwatch_server.store.transaction import Reader
+
+_QUIET_SOURCES = ("import", "demo")
+
+
+class Routes:
+    """For some runs, at one moment."""
+
+    def __init__(
+        self, reader: Reader, channels: Sequence[Channel], run_pks: Collection[int], now: float
+    ) -> None:
+        self.channels = channels
+        self._silences = silences.active(reader, now)
+        self._tags = incidents.tags_of(reader, run_pks) if any(channel.tags for channel in channels) else {}
+
+    def leads_to(self, channel: Channel, run: Run, alert: Alert) -> bool:
+        return (
+            run.source not in _QUIET_SOURCES
+            and SEVERITY_ORDER[alert.severity] >= SEVERITY_ORDER[channel.min_severity]
+            and (not channel.projects or run.project in channel.projects)
+            and (not channel.owners or run.owner in channel.owners)
+            and (not channel.tags or any(tag in channel.tags for tag in self._tags[run.pk]))
+        )
+
+    def channels_for(self, run: Run, alert: Alert) -> list[Channel]:
+        return [channel for channel in self.channels if self.leads_to(channel, run, alert)]
+
+    def audible(self, run: Run, alerts: Iterable[Alert]) -> list[Alert]:
+        return [alert for alert in alerts if not any(one.covers(run, alert.rule) for one in self._silences)]

@@ -1,0 +1,31 @@
+"""What differs between kinds of channel. A kind is a module with these members, listed in `TRANSPORTS`."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from stepwatch_server.alerts import slack, webhook
+from stepwatch_server.alerts.wording import Announcement, Sparkline
+from stepwatch_server.store.channels import Kind
+from stepwatch_server.store.outbox import Notice
+
+Body = dict[str, Any]
+
+
+class Transport(Protocol):
+    DRAWS_SPARKLINES: bool
+
+    def secret_for(self, given: str | None) -> str | None:
+        """The secret to store with a channel. Raises `InvalidInput` if the given one will not do."""
+
+    def compose(self, notices: Sequence[Notice], base: str, sparkline: Sparkline | None) -> Body:
+        """One notice in full, or several as a digest. Links start with `base`."""
+
+    def announcement(self, news: Announcement, base: str) -> Body: ...
+
+    def simplified(self, full: Body) -> Body | None:
+        """What to try once a body has been refused for its content."""
+
+    def headers(self, secret: str | None, body: Body, content: bytes) -> dict[str, str]: ...
+
+
+TRANSPORTS: dict[Kind, Transport] = {"slack": slack, "webhook": webhook}
