@@ -97,3 +97,15 @@ def test_no_two_csv_columns_have_one_heading(server, run_id):
         "metrics.'=a": 5,
         "'=a": 6,
     }
+
+
+def test_annotations_can_be_changed_and_other_events_cannot(each_server, run_id):
+    api, events = each_server.api, f"/runs/{run_id}/events"
+    for name, kind in [("a/1", "annotation"), ("b", "annotation"), ("c", "checkpoint")]:
+        api.post(events, json={"id": name, "kind": kind, "text": "old", "step": 1}).raise_for_status()
+    api.patch(f"{events}/a%2F1", json={"step": 9}).raise_for_status()
+    api.delete(f"{events}/b").raise_for_status()
+    refused = [api.patch(f"{events}/c", json={"text": "new"}), api.delete(f"{events}/c")]
+    assert [reply.status_code for reply in refused] == [404, 404]
+    timeline = each_server.get(f"/runs/{run_id}/timeline")["events"]
+    assert [(one["id"], one["step"], one["text"]) for one in timeline] == [("a/1", 9, "old"), ("c", 1, "old")]

@@ -1,7 +1,5 @@
 """A run's points as a file."""
 
-import csv
-import io
 from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated, Any, Literal
@@ -14,13 +12,13 @@ from pydantic import BaseModel, Field
 from stepwatch_server.api.fields import Name, Rank, RunId
 from stepwatch_server.api.replies import strict
 from stepwatch_server.api.services import App
+from stepwatch_server.api.spreadsheets import csv_text, inert
 from stepwatch_server.store.export import Export
 from stepwatch_server.store.series import Selection
 
 router = APIRouter(tags=["Series"])
 
 _MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv"}
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _CSV_CELLS_AT_ONCE = 200_000
 
 
@@ -74,7 +72,7 @@ def _json_lines(export: Export, times: bool) -> Iterator[bytes]:
 def _csv(export: Export, times: bool) -> Iterator[str]:
     leading = ["step", *(["time"] if times else []), *export.labels]
     names = _headings(export.names, leading)
-    yield _csv_text([[*leading, *names]])
+    yield csv_text([[*leading, *names]])
     rows = (
         [*(line[name] for name in leading), *map(line["metrics"].get, export.names)]
         for lines in _blocks(export, times)
@@ -82,7 +80,7 @@ def _csv(export: Export, times: bool) -> Iterator[str]:
     )
     # Counted in cells, since a block of sparse rows has thousands of them for each of its points.
     while lot := list(islice(rows, _CSV_CELLS_AT_ONCE // (len(leading) + len(names)))):
-        yield _csv_text(lot)
+        yield csv_text(lot)
 
 
 def _headings(names: list[str], leading: list[str]) -> list[str]:
@@ -90,15 +88,9 @@ def _headings(names: list[str], leading: list[str]) -> list[str]:
     taken = {*leading, *names}
     headings = []
     for name in names:
-        heading = f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name
+        heading = inert(name)
         while heading in taken and (heading != name or name in leading):
             heading = f"metrics.{heading}"
         taken.add(heading)
         headings.append(heading)
     return headings
-
-
-def _csv_text(rows: list[list[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue()

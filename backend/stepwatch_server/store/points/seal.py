@@ -9,6 +9,7 @@ from stepwatch_server.store.points import catalog, chunks, journal
 from stepwatch_server.store.points.chunks import Extent
 from stepwatch_server.store.points.columns import merge
 from stepwatch_server.store.runs import Run
+from stepwatch_server.store.table import summaries
 from stepwatch_server.store.transaction import Reader, Transaction
 
 
@@ -17,6 +18,7 @@ class Seal:
     run: Run  # as it was in the snapshot
     replaced: list[int]
     rows: list[dict[str, Any]]
+    summaries: summaries.Update | None  # carried over the batches that leave the journal
 
 
 def prepare(reader: Reader, run: Run) -> Seal:
@@ -34,7 +36,7 @@ def prepare(reader: Reader, run: Run) -> Seal:
     for entry in series:
         points = merge([*(old[pk] for pk in absorbed[entry.pk]), fresh[entry.key]])
         rows.extend(chunks.pack(run, entry.pk, points, size))
-    return Seal(run, list(old), rows)
+    return Seal(run, list(old), rows, summaries.prepare(reader, run))
 
 
 def commit(tx: Transaction, run: Run, seal: Seal) -> bool:
@@ -42,6 +44,8 @@ def commit(tx: Transaction, run: Run, seal: Seal) -> bool:
     if (run.pk, run.sealed_batch) != (seal.run.pk, seal.run.sealed_batch):
         return False
     chunks.replace(tx, seal.replaced, seal.rows)
+    if seal.summaries:
+        summaries.save(tx, seal.summaries)
     journal.discard(tx, run, through=seal.run.last_batch)
     left = run.journal_points - seal.run.journal_points
     runs.change(tx, run, sealed_batch=seal.run.last_batch, journal_points=left)
