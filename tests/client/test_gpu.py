@@ -105,12 +105,13 @@ def test_a_slot_made_in_inference_mode_is_reused_outside_it():
     assert memoryview(second.release()).cast("d").tolist() == [math.pi] * 17
 
 
+def refuse(code):
+    raise pynvml.NVMLError(code)
+
+
 @pytest.fixture
 def nvml(monkeypatch):
     """Three GPUs without ECC memory, under the real library's names."""
-
-    def unsupported(*arguments):
-        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 
     calls = []
     functions = {
@@ -121,13 +122,15 @@ def nvml(monkeypatch):
         "nvmlDeviceGetUUID": lambda index: f"GPU-{index}abc",
         "nvmlDeviceGetUtilizationRates": lambda index: calls.append(index) or SimpleNamespace(gpu=90 + index),
         "nvmlDeviceGetMemoryInfo": lambda index: SimpleNamespace(used=3 << 30),
-        "nvmlDeviceGetTemperature": lambda index, sensor: 61,
+        "nvmlDeviceGetTemperatureV": lambda index, sensor: 61,
+        "nvmlDeviceGetMigMode": lambda index: [pynvml.NVML_DEVICE_MIG_DISABLE] * 2,
         "nvmlDeviceGetPowerUsage": lambda index: 350_000,
-        "nvmlDeviceGetTotalEccErrors": unsupported,
+        "nvmlDeviceGetTotalEccErrors": lambda *_: refuse(pynvml.NVML_ERROR_NOT_SUPPORTED),
     }
     for name, function in functions.items():
         monkeypatch.setattr(pynvml, name, function)
     monkeypatch.setattr(gpu, "SAMPLE_SECONDS", 0.01)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
     def await_sample():
         seen = len(calls)
@@ -150,6 +153,52 @@ def test_samples_of_visible_gpus_ride_only_on_newly_logged_steps(live, init, nvm
     assert names == {"loss", *(f"gpu/1/{quantity}" for quantity in sampled)}
     for quantity, value in sampled.items():
         assert points(live, run.id, f"gpu/1/{quantity}") == [(10, value), (20, value)]
+
+
+def one_sample(live, init, nvml):
+    with init(gpu_metrics=True) as run:
+        nvml()
+        run.log({"loss": 1.0})
+    names = [metric["name"] for metric in live.get(f"/runs/{run.id}/metrics")["metrics"]]
+    return {name: points(live, run.id, name)[0][1] for name in names}
+
+
+def test_one_unreachable_gpu_does_not_stop_the_others(live, init, nvml, monkeypatch):
+    errors = {0: pynvml.NVML_ERROR_UNKNOWN, 2: pynvml.NVML_ERROR_NO_PERMISSION}
+    monkeypatch.setattr(
+        pynvml, "nvmlDeviceGetHandleByIndex", lambda i: refuse(errors[i]) if i in errors else i
+    )
+    sample = one_sample(live, init, nvml)
+    assert (sample["gpu/0/lost"], sample["gpu/1/utilization"]) == (1, 91)
+    assert not any(name.startswith("gpu/2") for name in sample)
+
+
+def test_an_older_driver_gives_the_temperature_its_own_way(live, init, nvml, monkeypatch):
+    monkeypatch.setattr(
+        pynvml, "nvmlDeviceGetTemperatureV", lambda *_: refuse(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+    )
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetTemperature", lambda *_: 55, raising=False)
+    assert one_sample(live, init, nvml)["gpu/0/temperature"] == 55
+
+
+def test_a_mig_slice_is_sampled_and_explained(live, init, nvml, monkeypatch, capsys):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-abc,MIG-gone")
+    functions = {
+        "nvmlDeviceGetHandleByUUID": lambda uuid: (
+            uuid if uuid == "MIG-abc" else refuse(pynvml.NVML_ERROR_NOT_FOUND)
+        ),
+        "nvmlDeviceGetDeviceHandleFromMigDeviceHandle": lambda part: 2,
+        "nvmlDeviceGetIndex": lambda card: card,
+        "nvmlDeviceGetMigMode": lambda card: [pynvml.NVML_DEVICE_MIG_ENABLE] * 2,
+        "nvmlDeviceGetMemoryInfo": lambda part: SimpleNamespace(used={"MIG-abc": 1 << 30}[part]),
+    }
+    for name, function in functions.items():
+        monkeypatch.setattr(pynvml, name, function)
+    sample = one_sample(live, init, nvml)
+    assert (sample["gpu/2/memory_used"], sample["gpu/2/power"]) == (1, 350)
+    said = capsys.readouterr().err
+    assert "GPU 2 is split with MIG" in said
+    assert "MIG-gone cannot be sampled" in said
 
 
 def test_without_a_driver_there_are_no_samples_and_no_warning(live, init, monkeypatch, warnings):
