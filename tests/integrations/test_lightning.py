@@ -5,6 +5,7 @@ import lightning
 import pytest
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.loggers import CSVLogger
 from torch.utils.data import DataLoader
 
 from stepwatch.integrations.lightning import StepwatchCallback
@@ -82,7 +83,7 @@ def test_the_documented_line_reports_config_metrics_and_checkpoints(live):
 
 
 def test_it_gets_what_another_logger_gets_including_a_later_test(live):
-    callback, logger = StepwatchCallback(), lightning.pytorch.loggers.CSVLogger(".")
+    callback, logger = StepwatchCallback(), CSVLogger(".")
     trainer = trainer_with(callback, logger=logger)
     trainer.fit(Tiny(), LOADER, LOADER)
     trainer.test(Tiny(), LOADER, verbose=False)
@@ -92,6 +93,25 @@ def test_it_gets_what_another_logger_gets_including_a_later_test(live):
         written = [(int(row["step"]), float(row[metric])) for row in rows if row[metric]]
         assert points(live, callback.run.id, metric) == written != []
     assert len(attempts(live, callback.run.id)) == 1
+
+
+@pytest.mark.parametrize("logger", [False, True])
+def test_the_trainers_folders_stay_where_they_are(live, logger):
+    def folders(*callbacks):
+        seen = []
+        looking = at_steps({1: lambda: seen.extend([trainer.log_dir, trainer.checkpoint_callback.dirpath])})
+        trainer = trainer_with(*callbacks, looking, logger=logger and CSVLogger(".", version=0))
+        trainer.fit(Tiny(), LOADER)
+        return seen
+
+    assert folders(StepwatchCallback()) == folders()
+
+
+def test_a_module_may_write_to_whatever_logger_it_finds(live):
+    drawing = at_steps({1: lambda: trainer.logger and trainer.logger.experiment.add_image("x", None)})
+    trainer = trainer_with(StepwatchCallback(), drawing)
+    trainer.fit(Tiny(), LOADER)
+    assert trainer.global_step == 6
 
 
 def test_a_validation_before_training_shares_its_run(live):
@@ -174,3 +194,35 @@ def test_two_ranks_make_one_run_and_save_and_stop_together(live, tmp_path, strat
         wait_for_script(process)
     assert [run["status"] for run in live.get("/runs", project=project)["runs"]] == ["stopped"]
     assert len(attempts(live, run_id)) == len(events(live, run_id, "checkpoint")) == 1
+
+
+@pytest.mark.long
+def test_on_rank_0_alone_it_neither_hangs_the_job_nor_acts_alone(live, tmp_path):
+    run_id = new_id()
+    source = """
+        import logging, os, sys
+        from pathlib import Path
+        from tests.integrations.test_lightning import *
+        if __name__ == "__main__":
+            logging.getLogger("stepwatch").addHandler(logging.FileHandler("warnings", delay=True))
+
+            def end_when_told(trainer, module):
+                trainer.should_stop = trainer.strategy.reduce_boolean_decision(Path("end").exists())
+
+            callbacks = [LambdaCallback(on_train_epoch_end=end_when_told)]
+            if os.environ.get("LOCAL_RANK", "0") == "0":
+                callbacks.append(StepwatchCallback(id=sys.argv[1]))
+            settings = dict(max_epochs=-1, enable_checkpointing=False, devices=2, strategy="ddp")
+            trainer_with(*callbacks, **settings).fit(Tiny(), LOADER)
+    """
+    process = start_script(tmp_path, source, run_id, PYTHONPATH=Path(__file__).parents[2])
+    try:
+        wait_for(lambda: len(points(live, run_id, "loss")) > 5, timeout=200)
+        ask(live, run_id, "checkpoint")
+        ask(live, run_id, "stop")
+        wait_for(Path("warnings").exists, timeout=100)
+    finally:
+        Path("end").touch()
+        wait_for_script(process)
+    assert "on every rank" in Path("warnings").read_text()
+    assert (live.get(f"/runs/{run_id}")["status"], events(live, run_id, "checkpoint")) == ("finished", [])

@@ -1,10 +1,12 @@
 """Requests from a person or a rule to the trainer: stop, or save a checkpoint."""
 
+import json
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
+from stepwatch.client.agreement import Agreement
 from stepwatch.client.launch import process_group
 from stepwatch.client.notices import Notices, say
 
@@ -33,7 +35,8 @@ class Control:
         self.checkpoints_done = 0
         self._stop_agreed = False
         self._checkpoints_agreed = 0
-        self._notices = notices
+        self.notices = notices
+        self.together = Together(self, "together")
         self._seen: set[object] = set()
         self._callbacks: list[Callable[[Request], object]] = []
 
@@ -59,7 +62,7 @@ class Control:
 
     def _call_back(self, request: Request) -> None:
         for callback in self._callbacks:
-            with self._notices.contain("an on_request callback"):
+            with self.notices.contain("an on_request callback"):
                 callback(request)
 
     def agree_on_stop(self, stop_anywhere: int) -> bool:
@@ -79,6 +82,37 @@ class Control:
         self._checkpoints_agreed = most_asked
         self.checkpoints_done = max(self.checkpoints_done, most_asked)
         return is_new
+
+
+class Together:
+    """Requests as all ranks see them: each rank's nth call gets the same answer."""
+
+    def __init__(
+        self, control: Control, topic: str, ranks: int | None = None, look_seconds: float = 0
+    ) -> None:
+        self._control = control
+        self._stops = Agreement(f"{topic}/stop", control.notices, ranks, look_seconds)
+        self._checkpoints = Agreement(f"{topic}/checkpoint", control.notices, ranks, look_seconds)
+        self._has_stopped = False
+        self._checkpoints_agreed = control.checkpoints_done
+
+    def stop(self) -> bool:
+        control = self._control
+        heard = json.dumps(astuple(control.stop)) if control.stop else None
+        if not self._has_stopped and (agreed := self._stops.reach(heard)):
+            # A rank that has not heard the request itself may be the first to report why the run ended.
+            control.stop = Request(*json.loads(agreed))
+            self._has_stopped = control.stop_heeded = True
+        return self._has_stopped
+
+    def checkpoint(self) -> bool:
+        """True once per request, whichever rank heard of it first."""
+        control = self._control
+        asked = control.checkpoints_asked
+        if agreed := self._checkpoints.reach(str(asked) if asked > self._checkpoints_agreed else None):
+            self._checkpoints_agreed = int(agreed)
+            control.checkpoints_done = max(control.checkpoints_done, int(agreed))
+        return bool(agreed)
 
 
 def largest_over_ranks(values: Sequence[int]) -> list[int]:

@@ -2,18 +2,15 @@
 
 import functools
 import inspect
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, ParamSpec
 
-from stepwatch.client.control import largest_over_ranks
-from stepwatch.client.launch import process_group
+from stepwatch.client.control import Together
 from stepwatch.client.notices import Notices
 from stepwatch.client.run import Run
 from stepwatch.client.start import init
 
-_POLL_SECONDS = 0.5
-_MAX_STEPS_BETWEEN_POLLS = 50
+_LOOK_SECONDS = 0.5  # between looks for a request that only another rank has heard
 
 _Arguments = ParamSpec("_Arguments")
 _notices = Notices()
@@ -51,9 +48,7 @@ class Session:
         self._options = options
         self._is_open = run is not None
         self._stage: Literal["new", "training", "trained"] = "new"
-        self._steps_to_poll = 0
-        self._stride = 1
-        self._polled_at = 0.0
+        self._together: Together | None = None
 
     def begin(
         self,
@@ -61,9 +56,14 @@ class Session:
         resumes: str | None = None,
         name: str | None = None,
         total_steps: int | None = None,
+        ranks: int = 1,
     ) -> Run:
-        """Start an attempt. `resumes` is the run id that a checkpoint remembers."""
-        self._steps_to_poll, self._stride = 0, 1
+        """Start an attempt by `ranks` processes. `resumes` is the run id that a checkpoint remembers."""
+        run = self._run_to_train(resumes, name, total_steps)
+        self._together = Together(run._control, "callback", ranks, _LOOK_SECONDS)
+        return run
+
+    def _run_to_train(self, resumes: str | None, name: str | None, total_steps: int | None) -> Run:
         if self.run is not None and not self._owns_run:
             if total_steps:
                 self.run._update(total_steps=total_steps)
@@ -100,24 +100,5 @@ class Session:
             self.run.__exit__(None if error is None else type(error), error, None)
 
     def poll(self) -> Requests:
-        """What is asked of the trainer. Every rank calls this after every step, and gets the same answer."""
-        if self.run is None:
-            return Requests()
-        if self._steps_to_poll > 1:
-            self._steps_to_poll -= 1
-            return Requests()
-        control = self.run._control
-        # A collective can make the host wait for the GPU, so the ranks also agree on how many steps to skip.
-        stop, most_asked, negated_stride = largest_over_ranks(
-            [int(control.stop is not None), control.checkpoints_asked, -self._wanted_stride()]
-        )
-        self._steps_to_poll = self._stride = -negated_stride
-        return Requests(control.agree_on_stop(stop), control.agree_on_checkpoint(most_asked))
-
-    def _wanted_stride(self) -> int:
-        if process_group() is None:
-            return 1
-        now = time.monotonic()
-        seconds_per_step = max(now - self._polled_at, 1e-6) / self._stride
-        self._polled_at = now
-        return max(1, min(int(_POLL_SECONDS / seconds_per_step), 2 * self._stride, _MAX_STEPS_BETWEEN_POLLS))
+        """What is asked of the trainer. Ranks that call this after every step get the same answer."""
+        return Requests(self._together.stop(), self._together.checkpoint()) if self._together else Requests()

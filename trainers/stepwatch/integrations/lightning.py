@@ -18,11 +18,11 @@ _HAS_OLDER_NAME = "lightning" not in sys.modules and (
 if TYPE_CHECKING or not _HAS_OLDER_NAME:
     from lightning.pytorch import Callback, LightningModule, Trainer
     from lightning.pytorch.callbacks import ModelCheckpoint
-    from lightning.pytorch.loggers import Logger
+    from lightning.pytorch.loggers.logger import DummyLogger, Logger
 else:
     from pytorch_lightning import Callback, LightningModule, Trainer
     from pytorch_lightning.callbacks import ModelCheckpoint
-    from pytorch_lightning.loggers import Logger
+    from pytorch_lightning.loggers.logger import DummyLogger, Logger
 
 __all__ = ["StepwatchCallback"]
 
@@ -67,6 +67,7 @@ class StepwatchCallback(Callback):
         self._session.begin(
             resumes=earlier_id if trainer.global_step else None,
             total_steps=int(steps) if 0 < steps < math.inf else None,
+            ranks=trainer.world_size,
         )
         settings = {name: getattr(trainer, name) for name in _TRAINER_SETTINGS}
         self._session.describe({"model": type(pl_module).__name__, **settings, **pl_module.hparams})
@@ -127,6 +128,16 @@ class _Logger(Logger):
     @property
     def version(self) -> None:
         return None
+
+    @property
+    def experiment(self) -> object:
+        """Accepts any call, for a module that writes to `self.logger.experiment` if it has a logger."""
+        return DummyLogger().experiment
+
+    @property
+    def save_dir(self) -> str | None:
+        """Where this is the only logger, `trainer.log_dir` comes from here. It must stay what it was."""
+        return self.trainer.default_root_dir if self.trainer else None
 
     @contained
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:

@@ -37,6 +37,7 @@ class StepwatchCallback(TrainerCallback):
             resumes=remembered.get(_STATE_KEY, {}).get("run") if state.global_step else None,
             name=state.trial_name or args.run_name,
             total_steps=state.max_steps,
+            ranks=args.world_size,
         )
         remembered[_STATE_KEY] = {"run": run.id}
         settings = args.to_dict()  # type: ignore[no-untyped-call]
