@@ -2,6 +2,7 @@
 
 /** @import { Params } from "../lib/address.js" */
 /** @import * as T from "./types.js" */
+/** @import { Choices, Counts, Groups, RunPage, SavedView, Value } from "./table-types.js" */
 import { apiUrl, request } from "./http.js";
 
 export { channels, incidents, rules, silences } from "./alerting.js";
@@ -14,6 +15,8 @@ const run = (id, rest = "") => `runs/${encodeURIComponent(id)}${rest}`;
 export const runs = {
   /** @type {(filter?: Params) => Promise<T.Run[]>} */
   list: async (filter) => (await get("runs", filter)).runs,
+  /** @type {(params: Params) => Promise<RunPage>} */
+  page: (params) => get("runs", params),
   /** @type {(id: string) => Promise<T.RunDetail>} */
   get: (id) => get(run(id)),
   /** @type {(id: string, changes: object) => Promise<T.Run>} */
@@ -44,6 +47,30 @@ export const runs = {
   ask: (id, action, reason) => request("POST", run(id, "/requests"), { body: { action, reason } }),
   /** @type {(id: string, format: "csv" | "jsonl") => string} */
   exportUrl: (id, format) => apiUrl(run(id, "/export"), { format, times: true }),
+};
+
+export const table = {
+  /** @type {(filter: Params) => Promise<Counts>} */
+  counts: (filter) => get("table/counts", filter),
+  /** @type {(filter: Params) => Promise<Choices>} */
+  choices: (filter) => get("table/choices", filter),
+  /** @type {(params: Params) => Promise<Groups>} */
+  groups: (params) => get("table/groups", params),
+  /** @type {(params: Params) => Promise<Value[][]>} */
+  values: async (params) => (await get("table/values", params)).rows,
+  /** @type {(params: Params) => string} */
+  exportUrl: (params) => apiUrl("table/export", params),
+};
+
+export const views = {
+  /** @type {() => Promise<SavedView[]>} */
+  list: async () => (await get("views")).views,
+  /** @type {(id: string) => Promise<SavedView>} */
+  get: (id) => get(`views/${encodeURIComponent(id)}`),
+  /** @type {(view: Pick<SavedView, "name" | "page" | "query">) => Promise<SavedView>} */
+  save: (view) => request("POST", "views", { body: view }),
+  /** @type {(id: string) => Promise<void>} */
+  remove: (id) => request("DELETE", `views/${id}`),
 };
 
 export const roles = {

@@ -7,6 +7,23 @@ import { onChange } from "./stream.js";
 
 const RETRY_MS = 3000;
 
+/** Those that the server cannot refresh just now, although the event stream may be up. @type {Set<{error: unknown}>} */
+const failing = new Set();
+/** @type {Set<(error: unknown) => void>} */
+const staleListeners = new Set();
+
+/** @param {(error: unknown) => void} listener told why something on the page is out of date, or undefined once nothing is */
+export function onStale(listener) {
+  staleListeners.add(listener);
+}
+
+/** @param {{error: unknown}} resource @param {boolean} fails */
+function setFailing(resource, fails) {
+  if (fails) failing.add(resource);
+  else if (!failing.delete(resource)) return;
+  for (const listener of staleListeners) listener([...failing][0]?.error);
+}
+
 /** @template Value */
 export class Resource {
   /** The last good reply, which outlives a failure. @type {Value | undefined} */
@@ -29,6 +46,7 @@ export class Resource {
     /** Loads again soon, within the pace. */
     this.refresh = paced(() => this.reload(), options.interval ?? 250, options.signal);
     onChange((change) => options.staleWhen(change) && this.refresh(), options.signal);
+    options.signal?.addEventListener("abort", () => setFailing(this, false));
     this.refresh();
   }
 
@@ -41,6 +59,7 @@ export class Resource {
     this.error = outcome.status === "rejected" ? outcome.reason : undefined;
     if (outcome.status === "fulfilled") this.value = outcome.value;
     else if (isPassing(this.error)) setTimeout(this.refresh, RETRY_MS);
+    setFailing(this, isPassing(this.error));
     onSettled();
   }
 }

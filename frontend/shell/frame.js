@@ -1,5 +1,7 @@
 // What surrounds every page: navigation, the state of the connection, and toasts.
 
+import { describeError } from "../data/http.js";
+import { onStale } from "../data/resource.js";
 import { session, signOut } from "../data/session.js";
 import { onConnection } from "../data/stream.js";
 import { h, morph } from "../lib/dom.js";
@@ -14,13 +16,26 @@ import { toggleTheme } from "./theme.js";
 export function frame(outlet) {
   const banner = h("div", { class: "banner", role: "alert" });
   const connection = h("span", { class: "connection" }, icon("running"), h("span", {}, "Connecting"));
-  onConnection((connected) => {
-    connection.className = `connection ${connected ? "live" : "offline"}`;
-    morph(connection, icon(connected ? "running" : "lost"), h("span", {}, connected ? "Live" : "Offline"));
-    morph(
-      banner,
-      !connected && [icon("warning"), "Connection lost. This page may be out of date. Reconnecting…"],
-    );
+  /** @type {boolean | undefined} */
+  let connected;
+  /** @type {unknown} */
+  let failure;
+  function showConnection() {
+    const trouble =
+      connected === false
+        ? ["Offline", "Connection lost. This page may be out of date. Reconnecting…"]
+        : !!failure && ["Stale", `This page is out of date. Retrying after: ${describeError(failure)}`];
+    connection.className = `connection ${trouble ? "offline" : "live"}`;
+    morph(connection, icon(trouble ? "lost" : "running"), h("span", {}, trouble ? trouble[0] : "Live"));
+    morph(banner, trouble && [icon("warning"), trouble[1]]);
+  }
+  onConnection((now) => {
+    connected = now;
+    showConnection();
+  });
+  onStale((error) => {
+    failure = error;
+    showConnection();
   });
   addEventListener("keydown", focusSearchOnSlash);
 

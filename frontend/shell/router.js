@@ -1,8 +1,10 @@
 // Maps the address to a page, and follows links without reloading.
 
-import { navigate, runLink } from "../lib/address.js";
+import { views } from "../data/api.js";
+import { navigate, query, runLink } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { emptyState, errorState } from "../ui/states.js";
+import { rememberPlace, returnToPlace } from "./place.js";
 import { setPageTitle } from "./tab-status.js";
 
 /**
@@ -26,14 +28,17 @@ const MLFLOW_RUN_LINK = /^#\/experiments\/[^/]+\/runs\/([\w.-]+)/;
 /** @param {HTMLElement} outlet */
 export function startRouter(outlet) {
   let visit = new AbortController();
-  addEventListener("popstate", () => {
+  addEventListener("popstate", (event) => {
     visit.abort();
     visit = new AbortController();
     for (const dialog of document.querySelectorAll("dialog")) dialog.close();
     show(outlet, visit.signal);
     outlet.focus({ preventScroll: true });
     scrollTo(0, 0);
+    // Back and Forward come from the browser; `navigate` sends its own event.
+    if (event.isTrusted) returnToPlace(outlet, visit.signal);
   });
+  addEventListener("scroll", rememberPlace);
   addEventListener("click", followLink);
   const [, run] = MLFLOW_RUN_LINK.exec(location.hash) ?? [];
   if (run) history.replaceState(null, "", new URL(runLink(run), document.baseURI));
@@ -53,6 +58,7 @@ function match(href) {
 
 /** @param {HTMLElement} outlet @param {AbortSignal} signal */
 async function show(outlet, signal) {
+  if (location.href.startsWith(`${document.baseURI}?view=`) && !(await openSavedView(outlet, signal))) return;
   const route = match(location.href);
   for (const link of document.querySelectorAll("[data-section]")) {
     link.ariaCurrent = link.getAttribute("data-section") === route?.section ? "page" : null;
@@ -72,11 +78,25 @@ async function show(outlet, signal) {
   }
 }
 
+/** Puts a saved view's address in place of its short link. @param {HTMLElement} outlet @param {AbortSignal} signal */
+async function openSavedView(outlet, signal) {
+  try {
+    const saved = await views.get(query.get("view"));
+    if (signal.aborted) return false;
+    history.replaceState(null, "", new URL(`./${saved.page}?${saved.query}`, document.baseURI));
+    return true;
+  } catch (error) {
+    if (!signal.aborted) outlet.replaceChildren(errorState("this view", error, () => show(outlet, signal)));
+    return false;
+  }
+}
+
 /** @param {MouseEvent} event */
 function followLink(event) {
   const link = event.target instanceof Element && event.target.closest("a");
   const opensElsewhere = event.metaKey || event.ctrlKey || event.shiftKey || event.altKey;
   if (!link || opensElsewhere || !match(link.href)) return;
   event.preventDefault();
+  rememberPlace();
   navigate(link.href);
 }

@@ -5,9 +5,33 @@ import { h } from "../lib/dom.js";
 import { formatAgo, formatCount, formatTime, humanize } from "../lib/format.js";
 import { icon } from "./icons.js";
 
+/** How many characters at the end of a name are never clipped. */
+const NAME_TAIL = 14;
+
 /** @param {Severity | "ok"} severity @param {string} [label] */
 export const severityBadge = (severity, label = severity === "ok" ? "Healthy" : humanize(severity)) =>
   h("span", { class: `badge ${severity}` }, icon(severity), label);
+
+export const UNJUDGED_MEANS =
+  "No rule knows what this run's metrics mean, so only NaN and silence would be noticed. Give them roles on the run's page.";
+
+/** "Healthy" only if rules have looked. @param {Pick<Run, "health" | "judged">} run */
+export const healthBadge = ({ health, judged }) =>
+  health === "ok" && !judged
+    ? h("span", { class: "badge unjudged", title: UNJUDGED_MEANS }, icon("unjudged"), "No rule can judge")
+    : severityBadge(health);
+
+/** A long name gives way in its middle, since a sweep's names differ at their end. @param {Pick<Run, "name">} run */
+export function runName({ name }) {
+  const characters = [...name];
+  const isLong = characters.length > 2 * NAME_TAIL;
+  const parts = isLong ? [characters.slice(0, -NAME_TAIL), characters.slice(-NAME_TAIL)] : [characters];
+  return h(
+    "span",
+    { class: "run-name", title: name },
+    parts.map((part) => h("span", {}, part.join(""))),
+  );
+}
 
 /** @param {Run} run */
 export const statusLabel = ({ status, status_reason }) =>

@@ -1,51 +1,69 @@
 // A dialog for choosing runs.
 
+/** @import { Run } from "../data/types.js" */
 import { runs } from "../data/api.js";
-import { matcher, toggled } from "../lib/collections.js";
+import { describeError } from "../data/http.js";
+import { chunks, toggled } from "../lib/collections.js";
 import { h, morph } from "../lib/dom.js";
-import { formatCount } from "../lib/format.js";
-import { searchBox } from "./controls.js";
+import { paced } from "../lib/timing.js";
+import { runName } from "./badges.js";
+import { picker, searchBox } from "./controls.js";
 import { openDialog } from "./dialog.js";
 
-const MOST_SHOWN = 100;
+/** Also keeps a request that names runs under the 8 kB that proxies allow. */
+const RUNS_PER_REQUEST = 50;
 
 /** @param {string[]} initial @param {(ids: string[]) => void} onChoose */
 export async function pickRuns(initial, onChoose) {
-  const all = (await runs.list()).sort(
-    (a, b) => Number(initial.includes(b.id)) - Number(initial.includes(a.id)) || b.created - a.created,
-  );
+  const named = chunks(initial, RUNS_PER_REQUEST).map((id) => runs.list({ id, limit: RUNS_PER_REQUEST }));
+  const first = (await Promise.all(named)).flat();
   const list = h("div", { class: "run-choices" });
+  const filter = { q: "", archived: false };
   let chosen = initial;
 
-  /** @param {string} search */
-  function show(search) {
-    const matches = matcher(search);
-    const matching = all.filter((run) => matches([run.name, run.id, run.project, ...run.tags].join(" ")));
-    const choices = matching.slice(0, MOST_SHOWN).map(({ id, name, project }) => {
-      const onchange = () => {
-        chosen = toggled(chosen, id);
-      };
-      return h(
-        "label",
-        { "data-key": id },
-        h("input", { type: "checkbox", checked: chosen.includes(id), onchange }),
-        h("span", { class: "clipped" }, name),
-        h("span", { class: "detail clipped" }, project),
-      );
-    });
-    const rest = matching.length - choices.length;
+  async function show() {
+    const { q } = filter;
+    const page = await runs.page({ ...filter, sort: "-created", limit: RUNS_PER_REQUEST });
+    const shown = q ? page.runs : [...first, ...page.runs.filter((run) => !initial.includes(run.id))];
     morph(
       list,
-      choices,
-      rest > 0 && h("p", { class: "more" }, `Search to reach the other ${formatCount(rest)}.`),
-      !choices.length && h("p", { class: "more" }, "No runs match."),
+      shown.map(choice),
+      page.next && h("p", { class: "more" }, "Search to reach older runs."),
+      !shown.length && h("p", { class: "more" }, "No runs match."),
     );
   }
 
-  show("");
+  /** @param {Run} run */
+  function choice(run) {
+    const onchange = () => {
+      chosen = toggled(chosen, run.id);
+    };
+    return h(
+      "label",
+      { "data-key": run.id },
+      h("input", { type: "checkbox", "aria-label": run.name, checked: chosen.includes(run.id), onchange }),
+      runName(run),
+      h("span", { class: "detail clipped" }, run.project, run.archived && " · archived"),
+    );
+  }
+
+  const refresh = paced(
+    () => show().catch((error) => morph(list, h("p", { class: "problem" }, describeError(error)))),
+    150,
+  );
+  /** @param {Partial<typeof filter>} changes */
+  const narrow = (changes) => Object.assign(filter, changes) && refresh();
+
+  await show();
   openDialog({
     title: "Choose runs",
-    fields: [searchBox("Search runs", "", show), list],
+    fields: [
+      searchBox("Search runs", "", (q) => narrow({ q }), "Search, or reward>900 lr=3e-4"),
+      picker("Which runs", ["Current runs", "Archived runs"], "", (which) =>
+        narrow({ archived: which === "Archived runs" }),
+      ),
+      list,
+    ],
     submit: "Done",
     onSubmit: async () => onChoose(chosen),
   });

@@ -83,13 +83,18 @@ class PostgresChangeFeed(ChangeFeed):
 
         arguments, options = self._engine.dialect.create_connect_args(self._engine.url)
         while not self._closing.is_set():
+            listened = False
             try:
                 with psycopg.connect(*arguments, **options, autocommit=True) as connection:
                     connection.execute(f"LISTEN {_CHANNEL}")
+                    listened = True
                     # Whatever happened while nobody listened is unknown.
                     self._tell([Change("everything")])
                     while not self._closing.is_set():
                         for notice in connection.notifies(timeout=1):
                             self._tell([Change(*change) for change in json.loads(notice.payload)])
             except psycopg.OperationalError:
+                # Open pages fetch again, and so find out that what they show is no longer kept fresh.
+                if listened:
+                    self._tell([Change("everything")])
                 self._closing.wait(0.5)

@@ -3,6 +3,7 @@
 /** @import { Sparkline } from "../../data/types.js" */
 import { runs } from "../../data/api.js";
 import { onChange } from "../../data/stream.js";
+import { chunks } from "../../lib/collections.js";
 import { every, paced } from "../../lib/timing.js";
 
 const RUNS_PER_REQUEST = 25;
@@ -46,16 +47,16 @@ export class Trends {
   }
 
   async #load() {
-    const ids = [...this.#onScreen].filter((id) => !this.#fresh.has(id)).slice(0, RUNS_PER_REQUEST);
-    if (!ids.length) return false;
-    for (const id of ids) this.#fresh.add(id);
+    const stale = [...this.#onScreen].filter((id) => !this.#fresh.has(id));
+    for (const id of stale) this.#fresh.add(id);
     try {
-      for (const [id, lines] of Object.entries(await runs.sparklines(ids))) this.byRun.set(id, lines);
-      return true;
+      for (const ids of chunks(stale, RUNS_PER_REQUEST)) {
+        for (const [id, lines] of Object.entries(await runs.sparklines(ids))) this.byRun.set(id, lines);
+      }
     } catch {
       // The banner reports a lost connection, and the next round tries again.
-      for (const id of ids) this.#fresh.delete(id);
-      return false;
+      for (const id of stale) this.#fresh.delete(id);
     }
+    return stale.length > 0;
   }
 }

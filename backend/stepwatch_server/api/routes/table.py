@@ -98,7 +98,7 @@ def count_runs(query: Annotated[Filter, Query()], app: App) -> Counts:
 def list_choices(query: Annotated[Filter, Query()], app: App) -> Choices:
     """What these runs can be filtered by, and which columns they have."""
     wanted = query.listing()
-    with app.indexer.read(wanted, configs=True, metrics=True) as reader:
+    with app.indexer.read(wanted, configs=True, names=True) as reader:
         columns = survey.columns(reader, wanted)
         return Choices(
             **survey.choices(reader, wanted),

@@ -44,16 +44,21 @@ class Indexer(Periodic):
         self._work_off(summaries.to_recount, partial(_summarise, most_recounted=math.inf))
 
     @contextmanager
-    def read(self, wanted: Listing, *, configs: bool = False, metrics: bool = False) -> Iterator[Reader]:
+    def read(
+        self, wanted: Listing, *, configs: bool = False, metrics: bool = False, names: bool = False
+    ) -> Iterator[Reader]:
         """A snapshot whose index has what was acknowledged so far, as far as `wanted` or the flags need it.
 
+        `names` asks only that every metric be in it, which costs nothing for a live run that logs no new one.
         A database that cannot be written, or has a long backlog, is read as it is.
         """
         configs, metrics = configs or wanted.needs_configs, metrics or wanted.needs_metrics
-        if configs or metrics:
+        if configs or metrics or names:
             with self._catching_up, suppress(Busy, Unavailable):
                 if configs:
                     self._work_off(descriptions.missing, _describe)
+                if names:
+                    self._work_off(summaries.to_recount, _summarise)
                 if metrics:
                     self._work_off(lambda r: summaries.behind(r, *listing.plain(wanted)), _summarise)
         with self._db.read() as reader:
