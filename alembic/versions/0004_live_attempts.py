@@ -25,6 +25,7 @@ def upgrade() -> None:
         ("attempts", sa.Column("ending", sa.Text())),
         ("attempts", sa.Column("outlived_pk", KEY)),
         ("attempts", sa.Column("outlived_from", sa.BigInteger())),
+        ("attempts", sa.Column("resumed_from", sa.BigInteger())),
         ("attempts", sa.Column("deferred", sa.LargeBinary())),
         ("attempts", sa.Column("output", sa.Text())),
         ("ranks", sa.Column("launch_time", sa.Double())),
@@ -33,7 +34,7 @@ def upgrade() -> None:
     op.execute("UPDATE run_details SET pinned = '[]'")
     op.create_index("ix_runs_awaited", "runs", ["awaited"])
     op.execute(
-        "UPDATE attempts SET source = (SELECT source FROM runs WHERE runs.pk = run_pk), "
+        "UPDATE attempts SET source = (SELECT NULLIF(source, 'import') FROM runs WHERE runs.pk = run_pk), "
         "ending = (SELECT status FROM runs WHERE runs.pk = run_pk AND ended IS NOT NULL)"
     )
     op.create_table(

@@ -17,6 +17,10 @@ class Conflict(StepwatchError):
     pass
 
 
+class Gone(StepwatchError):
+    """The run was deleted under this sender, which should stop sending."""
+
+
 class TooLarge(StepwatchError):
     pass
 

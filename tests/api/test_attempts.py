@@ -47,6 +47,13 @@ def test_supersession_is_per_metric(server, run_id):
     assert server.get(f"/runs/{run_id}")["step"] == 9
 
 
+def test_an_attempt_may_declare_that_it_supersedes_every_metric(server, run_id):
+    server.log(run_id, [*flat(1, range(10)), *flat(9, [3, 8], name="eval")], launch="first")
+    server.log(run_id, flat(2, [6]), launch="second", resumed_from=5)
+    assert server.series(run_id, "eval")["steps"] == [3]
+    assert server.series(run_id, "x")["steps"] == [0, 1, 2, 3, 4, 6]
+
+
 def test_a_small_step_is_not_a_restart(server, run_id):
     server.log(run_id, [*flat(1, [4000]), *flat(2, [1000], name="eval")], launch="only")
     server.log(run_id, flat(3, [1000]))

@@ -1,4 +1,4 @@
-"""Judging a run again, with the janitor's steps in the test's hands."""
+"""Judging a run again, with the background work in the test's hands."""
 
 import math
 
@@ -7,9 +7,7 @@ import pytest
 from stepwatch.wire import Batch, Row, frames_of
 from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.ingest import replay
-from stepwatch_server.ingest.janitor import Janitor
 from stepwatch_server.ingest.judging import INLINE_REPLAY_POINTS
-from stepwatch_server.ingest.live import LiveRuns
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.store import alerts, runs
 
@@ -24,7 +22,7 @@ class Trainer:
         return self.ingest.add_batch("run", Batch(frames, **batch)).result()
 
     def sweep(self):
-        Janitor(self.db, RuleBook(None), LiveRuns()).sweep()
+        Ingest(self.db, RuleBook(None), lost_after=60).replayer.sweep()
 
     def awaits_replay(self):
         with self.db.read() as reader:

@@ -52,6 +52,7 @@ class Batch(msgspec.Struct, omit_defaults=True):
     launch: str | None = None  # a new key starts a new attempt; None joins the newest
     launch_time: float | None = None  # Unix seconds; orders attempts
     skip_known: bool = False  # drop points that are stored already, for senders that cannot number batches
+    resumed_from: int | None = None  # supersedes all of earlier attempts' metrics from this step on
 
 
 def frames_of(rows: Iterable[Row]) -> list[Frame]:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from stepwatch_server.alerts import grouping, paging
 from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding
 from stepwatch_server.errors import NotFound
-from stepwatch_server.store import alerts, events, incidents, runs
+from stepwatch_server.store import alerts, events, incidents, presence, runs
 from stepwatch_server.store.alerts import Alert, Ending
 from stepwatch_server.store.incidents import Incident
 from stepwatch_server.store.runs import Run
@@ -15,75 +15,97 @@ from stepwatch_server.store.transaction import Transaction
 
 # A replay that late points call for can come a little after the run has ended, and still pages.
 _JUST_ENDED = 300.0
+_OF_RIVAL = "In the other of two jobs with this id: "
 
 
-def record(tx: Transaction, run: Run, findings: Sequence[Finding], now: float) -> None:
-    """Store episodes that began, escalated or resolved. Repeating one is harmless. `run` must be locked."""
+def record(
+    tx: Transaction, run: Run, findings: Sequence[Finding], now: float, rival_pk: int | None = None
+) -> None:
+    """Store episodes that began, escalated or resolved. Repeating one is harmless. `run` must be locked.
+
+    They are the newest attempt's, or those of a rival: an earlier attempt that is alive beside it.
+    """
+    if findings:
+        _Ledger(tx, run, now, rival_pk).record(findings)
+
+
+def record_history(
+    tx: Transaction, run: Run, findings: Sequence[Finding], now: float, attempt_pk: int
+) -> None:
+    """Keep what an abandoned attempt's late points show, with nobody told."""
     if not findings:
         return
+    ledger = _Ledger(tx, run, now, attempt_pk)
+    known = {(alert.rule, alert.finding.metric) for alert in ledger.alerts()}
+    for finding in findings:
+        if (finding.rule, finding.metric) not in known:
+            ledger.retire(ledger.open(finding), "restarted")
+    ledger.settle()
+
+
+def retire_superseded(tx: Transaction, run: Run, now: float) -> None:
+    """End the alerts whose steps the newest attempt has logged afresh. If the failure returns, it is news."""
     ledger = _Ledger(tx, run, now)
-    stored = ledger.alerts({finding.rule for finding in findings})
-    known = {_episode(alert.finding): alert for alert in stored if alert.tracked}
-    touched: list[Alert] = []
-    for finding in _in_step_order(findings):
-        # The end of one failure is told before the start of the next, so that the last word is true.
-        if over := [a for a in touched if a.is_firing and not grouping.overlap(a.finding, finding)]:
-            ledger.page_then_close(over)
-        alert = known.get(_episode(finding))
-        if alert is not None and not alert.is_firing and _flares_up(alert, finding):
-            ledger.retire(alert, "recovered")
-            alert = None
-        if alert is None:
-            alert = known[_episode(finding)] = ledger.open(finding)
-        elif alert.is_firing and not _is_worse(alert.finding, finding):
-            ledger.revise(alert, finding)
-        else:
-            continue
-        ledger.act(alert)
-        touched.append(alert)
-    ledger.page_then_close(touched)
-
-
-def reconcile(
-    tx: Transaction, run: Run, findings: Sequence[Finding], now: float, keep: Collection[str] = ()
-) -> None:
-    """Make the stored alerts agree with a replay's complete findings. `run` must be locked.
-
-    Alerts of the rules in `keep` do not come from replays, and are left alone.
-    """
-    ledger = _Ledger(tx, run, now)
-    stored = [alert for alert in ledger.alerts() if alert.rule not in keep]
-
-    # These go first, so that a failure which comes back in the new attempt is a new incident.
-    for alert in ledger.replaced_by_restart([alert for alert in stored if alert.tracked]):
+    for alert in ledger.superseded([a for a in ledger.alerts() if a.tracked and ledger.predates_attempt(a)]):
         ledger.retire(alert, "restarted")
     ledger.settle()
 
-    matched, new = _match([finding for finding in findings if finding.rule not in keep], stored)
+
+def reconcile(
+    tx: Transaction,
+    run: Run,
+    findings: Sequence[Finding],
+    now: float,
+    keep: Collection[str] = (),
+    news_from: int | None = None,
+) -> None:
+    """Make the stored alerts agree with a replay's complete findings. `run` must be locked.
+
+    Alerts of the rules in `keep` do not come from replays, and are left alone. An unknown episode from the
+    step `news_from` on is in points that have just arrived, and pages as it would have without a replay.
+    """
+    retire_superseded(tx, run, now)
+    ledger = _Ledger(tx, run, now)
+    stored = [alert for alert in ledger.alerts() if alert.rule not in keep]
+    told_of_rivals = ledger.episodes_of_rivals()
+    own = [f for f in findings if f.rule not in keep and _episode(f) not in told_of_rivals]
+    matched, unknown = _match(own, stored)
+    news = [finding for finding in unknown if news_from is not None and finding.step >= news_from]
     for alert, finding in matched:
         ledger.revise(alert, finding)
-    current = [alert for alert, _ in matched] + [ledger.open(finding) for finding in new]
+    # One that was raised on arrival may have turned out graver than it seemed, and be over too.
+    fresh = [alert for alert, finding in matched if news_from is not None and finding.step >= news_from]
+    current = [alert for alert, _ in matched] + [ledger.open(f) for f in unknown if f not in news]
     current_ids = {alert.id for alert in current}
     for alert in stored:
         if alert.tracked and alert.id not in current_ids:
             ledger.retire(alert, "withdrawn")
-    ledger.close_recovered(current)
+    ledger.close_recovered(alert for alert in current if alert not in fresh)
     for alert in current:
         if alert.is_firing:
             ledger.act(alert)
     ledger.settle(only_resolutions=not paging.is_live(run, now) and now - run.last_seen > _JUST_ENDED)
+    ledger.page_then_close(fresh)
+    ledger.record(news)
 
 
-def resolve(tx: Transaction, run: Run, rules: Collection[str], now: float) -> None:
-    """End the firing alerts of these rules, which may then fire again at the same step."""
-    if not any(alert.rule in rules for alert in alerts.firing(tx, [run.pk]).get(run.pk, ())):
+def resolve(
+    tx: Transaction, run: Run, rules: Collection[str] | None, now: float, rival_pk: int | None = None
+) -> None:
+    """End the alerts of these rules, or of all, which may then fire again at the same step."""
+    if not any(alert.tracked for alert in alerts.of_run(tx, run, rules)):
         return
-    ledger = _Ledger(tx, run, now)
+    ledger = _Ledger(tx, run, now, rival_pk)
     for alert in ledger.alerts(rules):
-        if alert.is_firing:
+        if alert.tracked:
             ending: Ending = "restarted" if ledger.predates_attempt(alert) else "recovered"
-            ledger.retire(alert, "ended" if run.has_ended else ending)
+            ledger.retire(alert, "ended" if ledger.job.has_ended else ending)
     ledger.settle()
+
+
+def close(tx: Transaction, run: Run, chosen: Collection[int], now: float) -> None:
+    """End these alerts on a person's word. They stay tracked, so their episodes do not fire again."""
+    _Ledger(tx, run, now).close(chosen)
 
 
 def acknowledge(tx: Transaction, incident_id: int, author: str | None, now: float) -> Incident:
@@ -113,7 +135,18 @@ def _is_worse(one: Finding, other: Finding) -> bool:
 
 def _flares_up(resolved: Alert, finding: Finding) -> bool:
     """A trainer that logs one step many times can have two episodes with the same identity."""
-    return finding.resolved_step is None or _is_worse(finding, resolved.finding)
+    is_open_again = finding.resolved_step is None and resolved.ending != "closed"
+    return is_open_again or _is_worse(finding, resolved.finding)
+
+
+def _carries_on(alert: Alert, finding: Finding) -> bool:
+    """An engine that has lost its memory raises afresh what is firing already."""
+    same = (alert.rule, alert.finding.metric, alert.finding.rank) == (
+        finding.rule,
+        finding.metric,
+        finding.rank,
+    )
+    return same and alert.is_firing and alert.finding.resolved_step is None
 
 
 def _match(
@@ -147,34 +180,46 @@ def _is_unchanged(alert: Alert, finding: Finding) -> bool:
 
 def _continues(alert: Alert, finding: Finding) -> bool:
     # History is never reopened, and an alert that people have seen as critical does not turn into a warning.
-    reopens = not alert.is_firing and finding.resolved_step is None
+    is_news = _is_worse(finding, alert.finding) if alert.ending == "closed" else finding.resolved_step is None
+    reopens = not alert.is_firing and is_news
     softens = alert.is_firing and _is_worse(alert.finding, finding)
     return alert.tracked and not reopens and not softens and grouping.overlap(alert.finding, finding)
 
 
 class _Ledger:
-    """A run's alerts and open incidents while one transaction changes them."""
+    """One attempt's alerts, and the run's open incidents, while one transaction changes them.
 
-    def __init__(self, tx: Transaction, run: Run, now: float) -> None:
+    The newest attempt inherits the alerts of those before it, except for a rival's.
+    """
+
+    def __init__(self, tx: Transaction, run: Run, now: float, earlier_pk: int | None = None) -> None:
         self._tx = tx
         self._run = run
         self._now = now
         self._open = {incident.id: incident for incident in incidents.open_on(tx, [run.pk])}
         self._changed: set[int] = set()
-        attempts = runs.attempts_of(tx, run)
-        self._attempt_pk = attempts[-1].pk if attempts else None
+        self._attempts = {attempt.pk: attempt for attempt in runs.attempts_of(tx, run)}
+        self._earlier_pk = earlier_pk
+        self._attempt_pk = earlier_pk or next(reversed(self._attempts), None)
+        self._rivals = presence.rivals(run)
+        self.job = self._rivals.get(earlier_pk) or presence.newest(run)
 
     def alerts(self, rules: Collection[str] | None = None) -> list[Alert]:
-        """Those of open incidents are the incidents' own objects, so that changes show in both."""
-        loaded = {alert.id: alert for incident in self._open.values() for alert in incident.alerts}
-        return [loaded.get(alert.id, alert) for alert in alerts.of_run(self._tx, self._run, rules)]
+        if self._earlier_pk is None:
+            return [alert for alert in self._all(rules) if not self._is_a_rivals(alert)]
+        return [alert for alert in self._all(rules) if alert.attempt_pk == self._earlier_pk]
+
+    def episodes_of_rivals(self) -> set[tuple[str, str | None, int]]:
+        """Those in points that are part of the newest attempt's history too."""
+        theirs = [alert for alert in self._all() if self._is_a_rivals(alert)] if self._rivals else []
+        superseded = self.superseded(theirs)
+        return {_episode(alert.finding) for alert in theirs if alert not in superseded}
 
     def predates_attempt(self, alert: Alert) -> bool:
         return alert.attempt_pk != self._attempt_pk
 
-    def replaced_by_restart(self, stored: Sequence[Alert]) -> list[Alert]:
-        """The alerts of earlier attempts whose steps the newest attempt has logged afresh."""
-        older = [alert for alert in stored if self.predates_attempt(alert)]
+    def superseded(self, older: Sequence[Alert]) -> list[Alert]:
+        """Those whose steps this attempt has logged afresh."""
         metrics = {alert.finding.metric for alert in older if alert.finding.metric is not None}
         if self._attempt_pk is None or not metrics:
             return []
@@ -185,15 +230,48 @@ class _Ledger:
             if alert.finding.metric in restarts and restarts[alert.finding.metric] <= alert.step
         ]
 
+    def record(self, findings: Sequence[Finding]) -> None:
+        known = {
+            _episode(alert.finding): alert
+            for alert in self.alerts({finding.rule for finding in findings})
+            if alert.tracked and not (alert.ending == "closed" and self.predates_attempt(alert))
+        }
+        touched: list[Alert] = []
+        for finding in _in_step_order(findings):
+            if self.job.is_rival:
+                finding = replace(finding, message=_OF_RIVAL + finding.message)
+            # The end of one failure is told before the start of the next, so that the last word is true.
+            if over := [a for a in touched if a.is_firing and not grouping.overlap(a.finding, finding)]:
+                self.page_then_close(over)
+            alert = known.get(_episode(finding))
+            alert = alert or next((one for one in known.values() if _carries_on(one, finding)), None)
+            if alert is not None and not alert.is_firing and _flares_up(alert, finding):
+                self.retire(alert, "recovered")
+                alert = None
+            if alert is None:
+                alert = known[_episode(finding)] = self.open(finding)
+            elif alert.is_firing and not _is_worse(alert.finding, finding):
+                self.revise(alert, finding)
+            else:
+                continue
+            self.act(alert)
+            touched.append(alert)
+        self.page_then_close(touched)
+
     def open(self, finding: Finding) -> Alert:
-        incident = grouping.incident_for(finding, self._attempt_pk, self._open.values())
-        if incident is None:
-            incident = incidents.add(self._tx, self._run, finding.severity, self._now)
-            self._open[incident.id] = incident
-        alert = alerts.add(self._tx, self._run, incident.id, self._attempt_pk, finding, self._now)
+        tx, run, now = self._tx, self._run, self._now
+        incident = grouping.place(tx, run, finding, self._attempt_pk, self._open.values(), now)
+        self._open[incident.id] = incident
+        alert = alerts.add(tx, run, incident.id, self._attempt_pk, finding, now)
         incident.alerts.append(alert)
         self._changed.add(incident.id)
         return alert
+
+    def close(self, chosen: Collection[int]) -> None:
+        for alert in self._all():
+            if alert.id in chosen and alert.is_firing:
+                self._change(alert, resolved_at=self._now, ending="closed")
+        self.settle()
 
     def revise(self, alert: Alert, finding: Finding) -> None:
         if _is_worse(finding, alert.finding):
@@ -215,7 +293,7 @@ class _Ledger:
     def retire(self, alert: Alert, ending: Ending) -> None:
         """Keep an alert as history only, resolving it if it fires."""
         if alert.is_firing:
-            last_step = max(alert.step, alert.step if self._run.step is None else self._run.step)
+            last_step = max(alert.step, alert.step if self.job.step is None else self.job.step)
             finding = replace(alert.finding, resolved_step=last_step)
             self._change(alert, finding=finding, resolved_at=self._now, ending=ending, tracked=False)
         else:
@@ -226,8 +304,9 @@ class _Ledger:
         action = alert.finding.action
         if action is None or alert.acted or alert.severity != "critical":
             return
-        if not self._run.has_ended and self._run.source != "import":
-            events.request(self._tx, self._run, action, f"rule {alert.rule}", alert.message, self._now)
+        if not self.job.has_ended and self._run.source != "import":
+            author = f"rule {alert.rule}"
+            events.request(self._tx, self._run, action, author, alert.message, self._now, self._attempt_pk)
             self._change(alert, acted=True)
 
     def settle(self, *, only_resolutions: bool = False) -> None:
@@ -248,6 +327,18 @@ class _Ledger:
                 values.update(acknowledged_at=None, acknowledged_by=None)
             incidents.change(self._tx, incident, **values)
         paging.tell(self._tx, self._run, changed, self._now, only_resolutions=only_resolutions)
+
+    def _all(self, rules: Collection[str] | None = None) -> list[Alert]:
+        """Those of open incidents are the incidents' own objects, so that changes show in both."""
+        loaded = {alert.id: alert for incident in self._open.values() for alert in incident.alerts}
+        return [loaded.get(alert.id, alert) for alert in alerts.of_run(self._tx, self._run, rules)]
+
+    def _is_a_rivals(self, alert: Alert) -> bool:
+        if alert.attempt_pk is None or alert.attempt_pk not in self._rivals:
+            return False
+        outlived_from = self._attempts[alert.attempt_pk].outlived_from
+        is_since = outlived_from is not None and alert.step >= outlived_from
+        return alert.is_firing or alert.finding.metric is None or is_since
 
     def _change(self, alert: Alert, **values: object) -> None:
         alerts.change(self._tx, alert, **values)

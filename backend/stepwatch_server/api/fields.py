@@ -1,10 +1,12 @@
 """Field types that routes share, with their limits."""
 
+import time
 from typing import Annotated, Any
 
+from fastapi import Depends, Header
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from stepwatch import limits
+from stepwatch import limits, wire
 from stepwatch_server.api.replies import strict
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.validation import text_fault
@@ -45,6 +47,16 @@ Tree = Annotated[dict[str, Any], AfterValidator(_storable_tree)]
 Number = Annotated[float | str, Field(description='A number, or "NaN", "Infinity" or "-Infinity"')]
 
 
+async def _clock_offset(
+    clock: Annotated[Time | None, Header(alias=wire.CLOCK_HEADER, description="The sender's time")] = None,
+) -> float | None:
+    return None if clock is None else time.time() - clock
+
+
+# The server's clock minus the sender's, if the sender states its time.
+ClockOffset = Annotated[float | None, Depends(_clock_offset)]
+
+
 class Body(BaseModel):
     """A request body. An unknown field is refused, since it is most often a misspelt one."""
 
@@ -58,5 +70,5 @@ class SenderBody(Body):
     launch_time: Time | None = None
     rank: Rank | None = None
 
-    def sender(self) -> Sender:
-        return Sender(self.launch, self.launch_time, self.rank or 0)
+    def sender(self, clock_offset: float | None) -> Sender:
+        return Sender(self.launch, self.launch_time, self.rank or 0, clock_offset)

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 _STATUS_OF: dict[type[Exception], int] = {
     errors.NotFound: 404,
     errors.Conflict: 409,
+    errors.Gone: 410,
     errors.TooLarge: 413,
     errors.InvalidInput: 422,
     errors.Busy: 429,

@@ -4,23 +4,44 @@ from statistics import median
 
 import msgspec
 
+from stepwatch.wire import StopCause
 from stepwatch_server.detect.condition import Diagnosis, Figure, Verdict
 from stepwatch_server.detect.context import RunContext
 from stepwatch_server.detect.episodes import write_finding
 from stepwatch_server.detect.finding import Finding, Severity
-from stepwatch_server.detect.liveness_rules import Lost, NoProgress, Pause, Quiet, Slowdown
-from stepwatch_server.detect.rules import RuleSet
-
-__all__ = ["CLOCK_RULES", "Pace", "judge_failure", "judge_liveness"]
+from stepwatch_server.detect.liveness_rules import (
+    EndedEarly,
+    Lost,
+    NoProgress,
+    NotResumed,
+    Pause,
+    Quiet,
+    SharedId,
+    Slowdown,
+)
+from stepwatch_server.detect.rules import Rule, RuleSet
 
 # The rules whose findings `judge_liveness` returns.
-CLOCK_RULES = ("lost", "quiet", "no_progress", "slowdown")
+RUNNING_RULES = ("lost", "quiet", "no_progress", "slowdown", "shared_id")
+ENDING_RULES = ("run_failed", "not_resumed", "ended_early")
+PRESENCE_RULES = (*RUNNING_RULES, *ENDING_RULES)
+# Every rule that the server judges outside the engine.
+LIVENESS_NAMES = (*PRESENCE_RULES, "behind_siblings")
+CLOCK_RULES = (*RUNNING_RULES, "not_resumed", "ended_early", "behind_siblings")
+
+# The stops that nobody at the run's side asked for: how grave each is, and the words for it.
+UNWANTED_STOPS: dict[StopCause | None, tuple[Severity, str]] = {
+    "preemption": ("critical", "was pre-empted"),
+    "time_limit": ("critical", "reached its time limit"),
+    "signal": ("warning", "was stopped by a signal"),
+}
 
 _GAPS_KEPT = 16
 _LAPS_KEPT = 96
 _LAP_SECONDS = 120
 _LAP_ADVANCES = 3
 _BASELINE_LAPS = 5
+_GRACE_IN_LOST_AFTERS = 10
 
 _LOST = Diagnosis(
     "Trainer went silent",
@@ -58,6 +79,25 @@ _FAILED = Diagnosis(
     "The run failed at step {onset}{reason}",
     advice=("Read the trainer's traceback, then resume from the last checkpoint.",),
 )
+_SHARED_ID = Diagnosis(
+    "Two jobs share this id",
+    "An earlier launch is alive beside the newest. Both are watched, but their points share the charts.",
+    ("The job may have been submitted twice, or an evaluation may use the run's id without attach=True.",),
+    ("Stop the job that is not wanted, or give it an id of its own.",),
+)
+_NOT_RESUMED = Diagnosis(
+    "Stopped and not resumed",
+    "The job {stop} at step {onset}{total}, and no new attempt has begun in {grace}.",
+    ("It may not have been requeued, or may be waiting in the queue.",),
+    ("Look at the scheduler, and resume from the last checkpoint.",),
+)
+_ENDED_EARLY = Diagnosis(
+    "Finished early",
+    "The run reported that it had finished at step {onset}{total}.",
+    ("It may have stopped early on purpose, or crashed: MLflow reports a finish whatever ends the process.",),
+    ("Read the end of the job's output.",),
+)
+_STOPPED_EARLY = Diagnosis(_ENDED_EARLY.title, "The trainer chose to finish at step {onset}{total}.")
 
 
 class Lap(msgspec.Struct, frozen=True, array_like=True):
@@ -119,13 +159,15 @@ def judge_liveness(
     server_up_since: float,
     lost_after: float,
     started: float | None = None,
+    shared_for: float = 0.0,
 ) -> list[Finding]:
     """What holds now for a run that has not ended. An earlier finding that is not among these has resolved.
 
     Time before `server_up_since` counts for nothing, since nobody was listening. `started` is when the
-    attempt began: with it, a trainer that hangs before its first step is noticed too.
+    attempt began: with it, a trainer that hangs before its first step is noticed too. `shared_for` is how
+    long another job has been alive beside it.
     """
-    active = {name: rule for name in CLOCK_RULES if (rule := rules.rule_for(name, context)) and rule.enabled}
+    active = {name: rule for name in RUNNING_RULES if (rule := _active(rules, name, context))}
     conditions = {name: rule.when for name, rule in active.items()}
     step = pace.step or 0
     silence = now - max(last_contact, server_up_since)
@@ -145,6 +187,8 @@ def judge_liveness(
             verdict = _judge_progress(condition, pace, now - max(moved, server_up_since))
         elif isinstance(condition, Slowdown):
             verdict, fired_step = _judge_speed(condition, pace)
+        elif isinstance(condition, SharedId) and shared_for >= condition.seconds:
+            verdict = Verdict("warning", _SHARED_ID, step, {})
         if verdict:
             findings.append(write_finding(name, active[name], verdict, None, fired_step, None))
     return findings
@@ -154,14 +198,73 @@ def judge_failure(
     rules: RuleSet, context: RunContext, *, step: int | None, reason: str | None, rank: int | None = None
 ) -> Finding | None:
     """The finding for a trainer that reported its own crash, unless `run_failed` is switched off."""
-    rule = rules.rule_for("run_failed", context)
-    if rule is None or not rule.enabled:
+    if (rule := _active(rules, "run_failed", context)) is None:
         return None
     lines = (reason or "").strip().splitlines()
     # A traceback ends with its point; other text begins with it.
     gist = f": {lines[-1 if lines[0].startswith('Traceback') else 0][:300]}" if lines else "."
     verdict = Verdict("critical", _FAILED, step or 0, {}, {"reason": gist})
     return write_finding("run_failed", rule, verdict, None, step or 0, rank)
+
+
+def grace_to_resume(rules: RuleSet, context: RunContext, lost_after: float) -> float | None:
+    """The seconds that a stopped job has to come back. None if `not_resumed` is switched off."""
+    rule = _active(rules, "not_resumed", context)
+    if rule is None or not isinstance(rule.when, NotResumed):
+        return None
+    return rule.when.seconds or _GRACE_IN_LOST_AFTERS * lost_after
+
+
+def judge_stop(
+    rules: RuleSet,
+    context: RunContext,
+    *,
+    step: int | None,
+    total_steps: int | None,
+    cause: StopCause | None,
+    seconds: float,
+) -> Finding | None:
+    """The finding for a job that stopped `seconds` ago and has not come back, if it had work left."""
+    rule = _active(rules, "not_resumed", context)
+    step = step or 0
+    # Steps are often counted from 0.
+    if rule is None or cause not in UNWANTED_STOPS or (total_steps and step + 1 >= total_steps):
+        return None
+    severity, stop = UNWANTED_STOPS[cause]
+    names = {"stop": stop, "total": _out_of(total_steps), "grace": _duration(seconds)}
+    return write_finding(
+        "not_resumed", rule, Verdict(severity, _NOT_RESUMED, step, {}, names), None, step, None
+    )
+
+
+def judge_finish(
+    rules: RuleSet,
+    context: RunContext,
+    *,
+    step: int | None,
+    total_steps: int | None,
+    is_deliberate: bool = False,
+) -> Finding | None:
+    """The finding for a finish well short of the total. Early stopping, if known to be that, is a note."""
+    rule = _active(rules, "ended_early", context)
+    step = step or 0
+    if rule is None or not isinstance(rule.when, EndedEarly) or not total_steps:
+        return None
+    if step + 1 >= rule.when.share * total_steps:
+        return None
+    severity: Severity = "info" if is_deliberate else "warning"
+    diagnosis = _STOPPED_EARLY if is_deliberate else _ENDED_EARLY
+    verdict = Verdict(severity, diagnosis, step, {}, {"total": _out_of(total_steps)})
+    return write_finding("ended_early", rule, verdict, None, step, None)
+
+
+def _active(rules: RuleSet, name: str, context: RunContext) -> Rule | None:
+    rule = rules.rule_for(name, context)
+    return rule if rule and rule.enabled else None
+
+
+def _out_of(total_steps: int | None) -> str:
+    return f" of {total_steps:,}" if total_steps else ""
 
 
 def _patience(pause: Pause, pace: Pace) -> float:

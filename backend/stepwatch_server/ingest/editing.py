@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
+
 from stepwatch.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_TAGS
-from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.errors import TooLarge
-from stepwatch_server.ingest import judging, replay
-from stepwatch_server.ingest.live import LiveRun
-from stepwatch_server.store import rule_states, runs
-from stepwatch_server.store.runs import Details, Run, Source
-from stepwatch_server.store.transaction import Transaction
+from stepwatch_server.ingest import judging, naming, replay
+from stepwatch_server.ingest.live import LockedRun
+from stepwatch_server.store import runs
+from stepwatch_server.store.runs import Attempt, Details, Run, Source
+from stepwatch_server.store.table import descriptions
 
 _PINNABLE = ("name", "project", "group", "owner", "tags", "notes")
 _PINNED_ROLE = "roles:"
@@ -39,23 +40,50 @@ class Edit:
     rank: int = 0
     token_name: str | None = None  # owns a run that names no owner
 
+    @property
+    def introduces_a_run(self) -> bool:
+        """Whether a sender with no launch key is beginning. Watchers and MLflow say the same all along."""
+        return self.source == "import" or (self.source in (None, "rest") and bool(self.name or self.project))
 
-def apply(
-    tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, edit: Edit, now: float, by_person: bool = False
-) -> None:
+
+def apply_from(locked: LockedRun, attempt: Attempt, edit: Edit) -> None:
+    """A launch's own account of the run, which stands if it is the newest."""
+    if edit.source not in (None, "import", attempt.source):
+        locked.change_attempt(attempt, source=edit.source)
+    if attempt is locked.newest:
+        apply(locked, edit)
+        return
+    fill_gaps(locked, edit)
+    # A slow clock may be all that makes it seem old.
+    if edit.environment and attempt.pk > locked.newest.pk:
+        runs.set_deferred(locked.tx, attempt, msgspec.json.encode(edit))
+
+
+def apply_deferred(locked: LockedRun, attempt: Attempt) -> None:
+    if deferred := runs.deferred_of(locked.tx, attempt):
+        runs.set_deferred(locked.tx, attempt, None)
+        apply(locked, msgspec.json.decode(deferred, type=Edit))
+
+
+def apply(locked: LockedRun, edit: Edit, by_person: bool = False) -> None:
     """What a person changes is pinned, and no trainer changes it again."""
+    tx, run = locked.tx, locked.run
     before = runs.details(tx, run)
     if not by_person:
         edit = _sparing_pinned(_with_owner(_deferring_to_lower_rank(edit, before), run), before.pinned)
     roles = _merged("roles", {} if edit.replace_roles else before.roles, edit.roles)
     environment = _merged("environment", before.environment, edit.environment)
+    config = _merged("config", before.config, edit.config)
     host = environment.get("host")
+    is_unnamed = run.name in (run.id, naming.describe(run.id, before.config, before.environment))
+    if edit.name is None and is_unnamed and "name" not in before.pinned and not by_person:
+        edit = replace(edit, name=naming.describe(run.id, config, environment))
     detail_values = _differing(
         before,
         tags=_tagged(before.tags if edit.tags is None else edit.tags, edit.labels),
         notes=edit.notes,
         host=host.replace("\0", "") if isinstance(host, str) else None,
-        config=_merged("config", before.config, edit.config),
+        config=config,
         environment=environment,
         roles={metric: role for metric, role in roles.items() if role is not None},
     )
@@ -82,28 +110,31 @@ def apply(
     from_now_on = concerns_rules == {"config"} and any(
         before.config.get(key, value) != value for key, value in edit.config.items()
     )
-    engine = live.current_engine(tx, run, rules) if from_now_on else None
+    engines = locked.engines() if concerns_rules else None
 
     if detail_values:
         runs.change_details(tx, run, **detail_values)
     if run_values:
         runs.change(tx, run, **run_values)
+    descriptions.forget(tx, run)
     tx.announce("run", run.id)
     if "roles" in changed:
         tx.announce("metrics", run.id)
 
-    if engine is not None:
-        engine.update_context(replay.context_of(tx, run))
-        rule_states.save(tx, run, engine.snapshot())
-        live.invalidate_others(tx, run)
-    elif concerns_rules:
-        judging.judge_again(tx, run, live, rules, now)
+    if engines is None:
+        return
+    engines.update_context(replay.context_of(tx, run))
+    if engines.needs_replay or (concerns_rules & {"config", "roles"} and not from_now_on):
+        judging.judge_again(locked)
+    else:
+        locked.save_engines()
+        locked.invalidate_others()
 
 
-def filling_gaps(tx: Transaction, run: Run, edit: Edit) -> Edit:
-    """What is left of an earlier attempt's account, synced late, once the run's own takes precedence."""
-    known = runs.details(tx, run)
-    return Edit(
+def fill_gaps(locked: LockedRun, edit: Edit) -> None:
+    """Take from an earlier attempt's account, synced late, only what the run's own lacks."""
+    run, known = locked.run, runs.details(locked.tx, locked.run)
+    rest = Edit(
         name=edit.name if run.name == run.id else None,
         project=edit.project if run.project == runs.DEFAULT_PROJECT else None,
         group=None if run.group_name else edit.group,
@@ -116,6 +147,7 @@ def filling_gaps(tx: Transaction, run: Run, edit: Edit) -> Edit:
         roles={**edit.roles, **known.roles},
         rank=edit.rank,
     )
+    apply(locked, rest)
 
 
 def _tagged(tags: list[str], labels: dict[str, str | None]) -> list[str]:

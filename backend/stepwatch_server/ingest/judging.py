@@ -1,23 +1,21 @@
-"""Running the rules over a run inside a transaction, and recording what they find."""
+"""Running the rules over a run inside a transaction, and recording what they find.
+
+Every batch is judged as it arrives. A replay puts the history right, and no page waits for one.
+"""
 
 import logging
-from collections.abc import Callable
-from typing import TypeVar
 
 from stepwatch_server.alerts import lifecycle
 from stepwatch_server.detect.engine import Engine
-from stepwatch_server.detect.rules import RuleSet
+from stepwatch_server.detect.finding import Finding
+from stepwatch_server.detect.liveness import LIVENESS_NAMES
 from stepwatch_server.ingest import replay
-from stepwatch_server.ingest.live import LiveRun
-from stepwatch_server.ingest.status import PRESENCE_RULES
-from stepwatch_server.store import rule_states, runs
-from stepwatch_server.store.points import journal
-from stepwatch_server.store.runs import Run
-from stepwatch_server.store.transaction import Transaction
+from stepwatch_server.ingest.appending import Appended
+from stepwatch_server.ingest.live import LockedRun
+from stepwatch_server.store import runs
+from stepwatch_server.store.runs import Attempt
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 # A longer run is replayed in the background, so that it does not hold up other runs' batches.
 INLINE_REPLAY_POINTS = 50_000
@@ -26,49 +24,101 @@ _INLINE_REPLAY_RATE = 10_000
 _INLINE_REPLAY_BURST_SECONDS = 20
 
 
-def judge_batch(
-    tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, entry: journal.Entry, now: float
-) -> None:
-    """Judge the batch just appended. `live.engine` has seen those before it, or is None."""
-    if run.replay_due:
-        return
-    engine = live.engine
-    findings = _contained(run, lambda: engine.feed(entry.frames, entry.rank)) if engine else None
-    if engine is None or findings is None or engine.saw_late_points:
-        judge_again(tx, run, live, rules, now)
-    else:
-        live.fed_batch = run.last_batch
-        lifecycle.record(tx, run, findings, now)
-        _note_reach(tx, run, engine)
+def judge_newest(locked: LockedRun, added: Appended, rewrites_history: bool) -> None:
+    """Judge the newest attempt's batch, which has just been appended."""
+    tx, run, now = locked.tx, locked.run, locked.now
+    engines = locked.engines()
+    if added.supersedes and added.is_first:
+        engines.start_over()  # what it has seen is a future that this attempt has gone back on
+    findings = engines.feed(added.entry, locked.newest.pk)
+    if rewrites_history:
+        tx.announce("rewind", run.id)
+    if rewrites_history or (engines.needs_replay and not run.replay_due):
+        if judge_again(locked, added.span.first):
+            return
+        lifecycle.retire_superseded(tx, run, now)
+    elif run.replay_due:
+        _note_news(locked, added.span.first)
+    lifecycle.record(tx, run, findings, now)
+    if run.last_batch == 1:
+        locked.save_engines()  # so that it is known which rules have seen the journal
+    if engines.newest.can_judge:
+        _note_reach(locked, True)
 
 
-def judge_again(tx: Transaction, run: Run, live: LiveRun, rules: RuleSet, now: float) -> None:
-    """Judge the run from its start: now if it is short, and otherwise soon."""
-    if _claim_inline_replay(run, live, now) and (
-        engine := _contained(run, lambda: replay.replay(tx, run, rules))
-    ):
-        settle(tx, run, live, engine, rules, now)
-    else:
-        live.adopt(None, rules, run)
-        live.invalidate_others(tx, run, replay_due=True)
+def judge_rival(locked: LockedRun, attempt: Attempt, added: Appended) -> None:
+    """Judge the fresh points of an earlier attempt that is still alive, by an engine of its own."""
+    findings = locked.engines().feed(added.entry, locked.newest.pk)
+    if attempt.outlived_pk != locked.newest.pk:
+        first = added.span.first if attempt.outlived_from is None else attempt.outlived_from
+        locked.change_attempt(attempt, outlived_pk=locked.newest.pk, outlived_from=first)
+        locked.tx.announce("rewind", locked.run.id)
+        # Its alerts may have been ended by what seemed to be a restart.
+        so_far = locked.engines().of_earlier(attempt.pk).findings()
+        findings = [*(f for f in so_far if f.resolved_step is None and f not in findings), *findings]
+    lifecycle.record(locked.tx, locked.run, findings, locked.now, attempt.pk)
 
 
-def settle(tx: Transaction, run: Run, live: LiveRun, engine: Engine, rules: RuleSet, now: float) -> None:
+def judge_history(locked: LockedRun, added: Appended) -> None:
+    """Judge an earlier attempt's old points. Those that have been superseded can only be marked."""
+    findings = locked.engines().feed(added.entry, locked.newest.pk)
+    superseded = [finding for finding in findings if _is_superseded(locked, added.entry.attempt_pk, finding)]
+    lifecycle.record_history(locked.tx, locked.run, superseded, locked.now, added.entry.attempt_pk)
+    locked.tx.announce("rewind", locked.run.id)
+    judge_again(locked, added.span.first)
+
+
+def judge_again(locked: LockedRun, news_from: int | None = None) -> bool:
+    """Judge the run from its start: now if it is short, which gives True, and otherwise soon.
+
+    Episodes from the step `news_from` on have not been seen before, and page even if they are over.
+    """
+    if news_from is not None:
+        _note_news(locked, news_from)
+    if _claim_inline_replay(locked):
+        try:
+            engine = replay.replay(locked.tx, locked.run, locked.rules)
+        except Exception:
+            log.exception("the replay of run %s failed; its points are stored all the same", locked.run.id)
+        else:
+            settle(locked, engine)
+            return True
+    locked.invalidate_others(replay_due=True)
+    locked.save_engines()
+    return False
+
+
+def settle(locked: LockedRun, engine: Engine, is_final: bool = True) -> None:
     """Make a replayed engine the run's own, and bring the alerts into line with it."""
-    lifecycle.reconcile(tx, run, engine.findings(), now, PRESENCE_RULES)
-    rule_states.save(tx, run, engine.snapshot())
-    live.adopt(engine, rules, run)
-    _note_reach(tx, run, engine)
-    live.invalidate_others(tx, run, replay_due=False)
+    tx, run = locked.tx, locked.run
+    lifecycle.reconcile(tx, run, engine.findings(), locked.now, LIVENESS_NAMES, run.news_from)
+    locked.engines().adopt(engine)
+    locked.invalidate_others(replay_due=not is_final, news_from=None if is_final else run.news_from)
+    locked.save_engines()
+    _note_reach(locked, engine.can_judge)
 
 
-def _note_reach(tx: Transaction, run: Run, engine: Engine) -> None:
-    if run.judged != engine.can_judge:
-        runs.change(tx, run, judged=engine.can_judge)
-        tx.announce("run", run.id)
+def _is_superseded(locked: LockedRun, attempt_pk: int, finding: Finding) -> bool:
+    order = [attempt.pk for attempt in locked.live.attempts]
+    first_steps = locked.live.first_steps.get(finding.metric or "", {})
+    return any(
+        first_steps[pk] <= finding.step for pk in order[order.index(attempt_pk) + 1 :] if pk in first_steps
+    )
 
 
-def _claim_inline_replay(run: Run, live: LiveRun, now: float) -> bool:
+def _note_news(locked: LockedRun, step: int) -> None:
+    if locked.run.news_from is None or step < locked.run.news_from:
+        runs.change(locked.tx, locked.run, news_from=step)
+
+
+def _note_reach(locked: LockedRun, judged: bool) -> None:
+    if locked.run.judged != judged:
+        runs.change(locked.tx, locked.run, judged=judged)
+        locked.tx.announce("run", locked.run.id)
+
+
+def _claim_inline_replay(locked: LockedRun) -> bool:
+    run, live, now = locked.run, locked.live, locked.now
     paid_off = max(live.replays_paid_off, now) + run.point_count / _INLINE_REPLAY_RATE
     if (
         run.replay_due
@@ -78,12 +128,3 @@ def _claim_inline_replay(run: Run, live: LiveRun, now: float) -> bool:
         return False
     live.replays_paid_off = paid_off
     return True
-
-
-def _contained(run: Run, judge: Callable[[], T]) -> T | None:
-    """The engine contains a failing rule. Should it fail itself, the points still matter more."""
-    try:
-        return judge()
-    except Exception:
-        log.exception("the rule engine failed on run %s; its points are stored all the same", run.id)
-        return None

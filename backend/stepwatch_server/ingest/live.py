@@ -1,16 +1,20 @@
 """What the writing thread remembers of recent runs. All of it can be read again from the database."""
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from stepwatch_server.detect.engine import Engine
+from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.ingest import replay
-from stepwatch_server.store import events, runs
+from stepwatch_server.ingest.engines import Engines
+from stepwatch_server.store import events, presence, ranks, rule_states, runs
 from stepwatch_server.store.events import Action
 from stepwatch_server.store.points import catalog
 from stepwatch_server.store.points.catalog import Entry, SeriesKey
+from stepwatch_server.store.ranks import Rank
 from stepwatch_server.store.runs import Attempt, Run
 from stepwatch_server.store.transaction import Transaction
 
@@ -33,41 +37,86 @@ class LiveRun:
 
     generation: int
     attempts: list[Attempt]
-    series: dict[SeriesKey, Entry]
+    ranks: defaultdict[int, dict[int, Rank]]  # by attempt: those that have sent heartbeats
     requests: list[Request]
-    engine: Engine | None = None
-    rules: RuleSet | None = None
+    series: dict[SeriesKey, Entry] = field(default_factory=dict)
+    first_steps: dict[str, dict[int, int]] = field(default_factory=dict)  # by metric and attempt, on any rank
+    lowest_rank: dict[int, int] = field(default_factory=dict)  # by attempt, of those that log
+    engines: Engines | None = None
     fed_batch: int = 0
-    enrolled: set[tuple[int, int]] = field(default_factory=set)  # attempt and rank
     replays_paid_off: float = 0.0  # when its allowance for replays on the writing thread is whole again
 
-    def adopt(self, engine: Engine | None, rules: RuleSet, run: Run) -> None:
-        """Keep an engine that has seen every batch of `run`."""
-        self.engine, self.rules, self.fed_batch = engine, rules, run.last_batch
+    def note_series(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            name, attempt_pk, rank = entry.key
+            self.series[entry.key] = entry
+            by_attempt = self.first_steps.setdefault(name, {})
+            by_attempt[attempt_pk] = min(entry.first_step, by_attempt.get(attempt_pk, entry.first_step))
+            self.lowest_rank[attempt_pk] = min(rank, self.lowest_rank.get(attempt_pk, rank))
 
-    def current_engine(self, tx: Transaction, run: Run, rules: RuleSet) -> Engine | None:
-        """An engine that has seen every stored batch. None if only a replay can give one."""
-        if self.engine and self.rules is rules and self.fed_batch >= run.sealed_batch:
-            # Other replicas may have taken batches since.
-            replay.catch_up(tx, run, self.engine, after=self.fed_batch)
-            self.fed_batch = run.last_batch
-        else:
-            self.adopt(replay.resume(tx, run, rules), rules, run)
-        return self.engine
+    def requests_of(self, attempt: Attempt) -> list[Request]:
+        # A request made before any attempt began is meant for the first.
+        return [asked for asked in self.requests if (asked.attempt_pk or self.attempts[0].pk) == attempt.pk]
 
-    def invalidate_others(self, tx: Transaction, run: Run, **values: object) -> None:
-        """Make other replicas read the run again, after a change that this object already shows."""
-        in_step = self.generation == run.generation
-        runs.change(tx, run, generation=run.generation + 1, **values)
+
+@dataclass
+class LockedRun:
+    """A run that one transaction holds, and all that is known of it."""
+
+    tx: Transaction
+    run: Run
+    live: LiveRun
+    now: float
+    rulebook: RuleBook
+
+    @cached_property
+    def rules(self) -> RuleSet:
+        return self.rulebook.current(self.tx)
+
+    @property
+    def newest(self) -> Attempt:
+        return self.live.attempts[-1]
+
+    def engines(self) -> Engines:
+        """They have seen every stored batch."""
+        run, live = self.run, self.live
+        if live.engines is None or live.engines.rules is not self.rules or live.fed_batch < run.sealed_batch:
+            live.engines = replay.load(self.tx, run, self.rules)
+        elif live.fed_batch < run.last_batch:  # other replicas have taken batches since
+            replay.catch_up(self.tx, run, live.engines, after=live.fed_batch)
+        live.fed_batch = run.last_batch
+        return live.engines
+
+    def save_engines(self) -> None:
+        """Needed whenever feeding the journal to the last snapshot would not give them back."""
+        engines = self.engines()
+        rule_states.save(self.tx, self.run, engines.snapshot(presence.earlier(self.run)))
+        if engines.needs_replay and not self.run.replay_due:
+            runs.change(self.tx, self.run, replay_due=True)
+
+    def change_attempt(self, attempt: Attempt, **values: object) -> None:
+        runs.change_attempt(self.tx, attempt, **values)
+        self.invalidate_others()
+
+    def save_rank(self, attempt: Attempt, number: int, rank: Rank) -> None:
+        ranks.save(self.tx, self.run, attempt, number, rank)
+        self.live.ranks[attempt.pk][number] = rank
+        self.invalidate_others()
+
+    def invalidate_others(self, **values: object) -> None:
+        """Make other replicas read the run again, after a change that `live` already shows."""
+        in_step = self.live.generation == self.run.generation
+        runs.change(self.tx, self.run, generation=self.run.generation + 1, **values)
         if in_step:
-            self.generation = run.generation
+            self.live.generation = self.run.generation
 
 
 class LiveRuns:
-    def __init__(self) -> None:
+    def __init__(self, rulebook: RuleBook) -> None:
+        self._rulebook = rulebook
         self._by_pk: OrderedDict[int, LiveRun] = OrderedDict()
 
-    def get(self, tx: Transaction, run: Run) -> LiveRun:
+    def open(self, tx: Transaction, run: Run, now: float) -> LockedRun:
         """`run` must be locked."""
         tx.on_rollback(lambda: self.forget(run))
         live = self._by_pk.get(run.pk)
@@ -76,7 +125,7 @@ class LiveRuns:
             if len(self._by_pk) > _CAPACITY:
                 self._by_pk.popitem(last=False)
         self._by_pk.move_to_end(run.pk)
-        return live
+        return LockedRun(tx, run, live, now, self._rulebook)
 
     def forget(self, run: Run) -> None:
         self._by_pk.pop(run.pk, None)
@@ -88,5 +137,6 @@ def _load(tx: Transaction, run: Run) -> LiveRun:
         Request(event.id, event.attempt_pk, action_of[event.kind], event.author, event.text)
         for event in events.of_run(tx, run, action_of)
     ]
-    series = {entry.key: entry for entry in catalog.of_run(tx, run)}
-    return LiveRun(run.generation, runs.attempts_of(tx, run), series, requests)
+    live = LiveRun(run.generation, runs.attempts_of(tx, run), ranks.of_run(tx, run), requests)
+    live.note_series(catalog.of_run(tx, run))
+    return live

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from stepwatch_server.detect.engine import Engine, RunContext
 from stepwatch_server.detect.rules import RuleSet
+from stepwatch_server.ingest.engines import Engines
 from stepwatch_server.store import rule_states, runs, scan
 from stepwatch_server.store.points import catalog, journal
 from stepwatch_server.store.points.catalog import Segment
@@ -42,25 +43,32 @@ def coverage(reader: Reader, run: Run) -> set[tuple[int, StepRange]]:
 
 def _histories(reader: Reader, run: Run) -> list[list[Segment]]:
     attempts = runs.attempts_of(reader, run)
-    return [catalog.current(own, attempts) for own in catalog.by_name(catalog.of_run(reader, run)).values()]
+    by_name = catalog.by_name(catalog.of_run(reader, run))
+    return [catalog.current(own, attempts, with_rivals=False) for own in by_name.values()]
+
+
+def load(reader: Reader, run: Run, rules: RuleSet) -> Engines:
+    """The engines from their snapshot and the batches since."""
+    engines = Engines(rules, context_of(reader, run))
+    state = rule_states.load(reader, run)
+    batch = state.batch if state else 0
+    if batch < run.sealed_batch or (state is None and run.last_batch):
+        engines.start_over()
+    elif state:
+        engines.restore(state.snapshot)
+    catch_up(reader, run, engines, after=batch)
+    return engines
 
 
 def resume(reader: Reader, run: Run, rules: RuleSet) -> Engine | None:
-    """The engine from its snapshot and the batches since. None if only a replay can give it."""
-    if run.replay_due:
-        return None
-    context = context_of(reader, run)
-    state = rule_states.load(reader, run)
-    batch = state.batch if state else 0
-    if batch < run.sealed_batch:
-        return None
-    engine = Engine.restore(state.snapshot, rules, context) if state else Engine(rules, context)
-    if engine is not None:
-        catch_up(reader, run, engine, after=batch)
-    return engine
+    """The newest attempt's engine. None if only a replay can give it."""
+    engines = load(reader, run, rules)
+    return None if engines.is_blank else engines.newest
 
 
-def catch_up(reader: Reader, run: Run, engine: Engine, after: int) -> None:
+def catch_up(reader: Reader, run: Run, engines: Engines, after: int) -> None:
     """Feed the journal's batches numbered above `after`."""
-    for entry in journal.read(reader, run, after=after):
-        engine.feed(entry.frames, entry.rank)
+    if entries := journal.read(reader, run, after=after):
+        newest_pk = runs.attempts_of(reader, run)[-1].pk
+        for entry in entries:
+            engines.feed(entry, newest_pk)

@@ -3,23 +3,24 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import NamedTuple, TypeVar
+from functools import partial
+from typing import Literal, NamedTuple, TypeVar
 
 from stepwatch.wire import Batch
 from stepwatch_server.alerts.rulebook import RuleBook
-from stepwatch_server.ingest import appending, attempts, editing, judging, pace, status
-from stepwatch_server.ingest.appending import Appended
+from stepwatch_server.ingest import appending, attempts, deleting, editing, endings, judging, life, status
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.cadence import Cadence
 from stepwatch_server.ingest.clock import Clock
 from stepwatch_server.ingest.editing import Edit
-from stepwatch_server.ingest.janitor import Janitor
 from stepwatch_server.ingest.known import without_known
-from stepwatch_server.ingest.live import LiveRun, LiveRuns, Request
-from stepwatch_server.store import events, runs, writers
+from stepwatch_server.ingest.live import LiveRuns, LockedRun, Request
+from stepwatch_server.ingest.status import Report
+from stepwatch_server.ingest.upkeep import Replayer, Sealer
+from stepwatch_server.store import deletions, events, presence, runs, writers
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.events import Event
-from stepwatch_server.store.runs import Attempt, Run, Status
+from stepwatch_server.store.runs import Attempt, Status
 from stepwatch_server.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -27,9 +28,17 @@ T = TypeVar("T")
 _ANONYMOUS = Sender()
 
 
+class Caution(NamedTuple):
+    """Something that a trainer should tell its user."""
+
+    code: Literal["shared_id"]
+    text: str
+
+
 class Receipt(NamedTuple):
     status: Status
     requests: list[Request]
+    warnings: list[Caution]
     stored: int = 0
     duplicate: bool = False
 
@@ -37,138 +46,154 @@ class Receipt(NamedTuple):
 class Ingest:
     def __init__(self, db: Database, rulebook: RuleBook, lost_after: float) -> None:
         self._db = db
-        self._rulebook = rulebook
         self._lost_after = lost_after
-        self._live = LiveRuns()
-        self._janitor = Janitor(db, rulebook, self._live)
+        self._live = LiveRuns(rulebook)
         self.cadence = Cadence()
-        self._clock = Clock(db, rulebook, self.cadence, lost_after)
+        self.sealer = Sealer(db, self._live)
+        self.replayer = Replayer(db, self._live, rulebook, self.sealer)
+        self.clock = Clock(db, rulebook, self.cadence, lost_after)
 
     def start(self) -> None:
-        self._janitor.start()
-        self._clock.start()
+        for worker in (self.sealer, self.replayer, self.clock):
+            worker.start()
 
     def stop(self) -> None:
-        self._clock.stop()
-        self._janitor.stop()
+        for worker in (self.clock, self.replayer, self.sealer):
+            worker.stop()
 
-    def add_batch(self, run_id: str, batch: Batch) -> Future[Receipt]:
+    def add_batch(self, run_id: str, batch: Batch, clock_offset: float | None = None) -> Future[Receipt]:
         """`batch` must have passed `validation.checked`."""
+        sender = Sender(batch.launch, batch.launch_time, batch.rank, clock_offset)
         size = sum(len(frame.values) for frame in batch.frames)
-        return self._on_run(run_id, lambda tx, run, live, now: self._add(tx, run, live, batch, now), size)
+        return self._from(sender, run_id, lambda locked: self._add(locked, sender, batch), size)
 
     def heartbeat(self, run_id: str, sender: Sender) -> Future[Receipt]:
-        def work(tx: Transaction, run: Run, live: LiveRun, now: float) -> Receipt:
-            attempt = attempts.attempt_of(tx, run, live, sender, now)
-            if attempt == live.attempts[-1] and not run.has_ended:
-                attempts.enrol(tx, run, live, attempt, sender.rank)
-                status.heard_from(tx, run, now)
-                runs.change(tx, run, last_seen=now, sends_heartbeats=True)
-            return _receipt(run, live, attempt)
+        def work(locked: LockedRun) -> Receipt:
+            attempt = attempts.attempt_of(locked, sender)
+            life.note_heartbeat(locked, attempt, sender)
+            return self._receipt(locked, attempt)
 
-        return self._on_run(run_id, work)
+        return self._from(sender, run_id, work)
 
     def report(
-        self,
-        run_id: str,
-        edit: Edit,
-        sender: Sender = _ANONYMOUS,
-        reported: Status | None = None,
-        reason: str | None = None,
+        self, run_id: str, edit: Edit, sender: Sender = _ANONYMOUS, told: Report | None = None
     ) -> Future[Status]:
         """A trainer's description of its run, and perhaps a new status. Creates the run if it is new."""
 
-        def work(tx: Transaction, run: Run, live: LiveRun, now: float) -> Status:
-            is_late = False
-            if sender.launch is not None:
-                is_late = attempts.attempt_of(tx, run, live, sender, now) != live.attempts[-1]
-            rules = self._rulebook.current(tx)
-            editing.apply(tx, run, live, rules, editing.filling_gaps(tx, run, edit) if is_late else edit, now)
-            new = attempts.status_after(tx, run, live, sender, reported) if reported else run.status
-            if new != run.status:
-                status.report(tx, run, rules, new, reason, now)
-            return run.status
+        def work(locked: LockedRun) -> Status:
+            if edit.source in runs.QUIET_SOURCES and _would_mute_a_trainer(locked, sender, edit):
+                editing.fill_gaps(locked, edit)
+                status.note_refused_muting(locked.tx, locked.run, edit.source, told, locked.now)
+            elif sender.launch is None:
+                editing.apply(locked, edit)
+                if told:
+                    endings.take_from_anyone(locked, told)
+            else:
+                attempt = attempts.attempt_of(locked, sender)
+                editing.apply_from(locked, attempt, edit)
+                if told:
+                    endings.take_from_rank(locked, attempt, sender, told, self._lost_after)
+            return locked.run.status
 
-        return self._on_run(run_id, work)
+        starts_afresh = sender.launch is None and edit.introduces_a_run and told is None
+        return self._from(sender, run_id, work, starts_afresh=starts_afresh)
 
     def edit(self, run_id: str, edit: Edit) -> Future[None]:
         """A person's change to a run that exists."""
 
-        def work(tx: Transaction, run: Run, live: LiveRun, now: float) -> None:
-            editing.apply(tx, run, live, self._rulebook.current(tx), edit, now, by_person=True)
+        def work(tx: Transaction) -> None:
+            editing.apply(self._live.open(tx, runs.lock(tx, run_id), time.time()), edit, by_person=True)
 
-        return self._on_run(run_id, work, create=False)
+        return self._db.submit(work, run_id=run_id)
+
+    def delete(self, run_id: str) -> None:
+        self._db.write(partial(deleting.delete, run_id=run_id), run_id=run_id, urgent=True)
 
     def add_event(self, run_id: str, event: Event, sender: Sender) -> Future[None]:
-        def work(tx: Transaction, run: Run, live: LiveRun, now: float) -> None:
-            attempt = attempts.attempt_of(tx, run, live, sender, now)
-            step = run.step if event.step is None else event.step
-            events.add(tx, run, event._replace(attempt_pk=attempt.pk, step=step))
+        def work(locked: LockedRun) -> None:
+            attempt = attempts.attempt_of(locked, sender)
+            step = locked.run.step if event.step is None else event.step
+            events.add(locked.tx, locked.run, event._replace(attempt_pk=attempt.pk, step=step))
 
-        return self._on_run(run_id, work)
+        return self._from(sender, run_id, work)
 
-    def _on_run(
+    def _from(
         self,
+        sender: Sender,
         run_id: str,
-        work: Callable[[Transaction, Run, LiveRun, float], T],
+        work: Callable[[LockedRun], T],
         size: int = 0,
-        create: bool = True,
+        starts_afresh: bool = False,
     ) -> Future[T]:
-        def locked(tx: Transaction) -> T:
+        """Work on a sender's run, which is created if it is new and was not deleted under this sender."""
+
+        def with_lock(tx: Transaction) -> T:
             now = time.time()
-            run = runs.lock_or_create(tx, run_id, now) if create else runs.lock(tx, run_id)
-            return work(tx, run, self._live.get(tx, run), now)
+            if (run := runs.try_lock(tx, run_id)) is None:
+                if starts_afresh:
+                    deletions.forget(tx, run_id)
+                deleting.refuse_if_deleted(tx, run_id, sender.launch)
+                run = runs.lock_or_create(tx, run_id, now)
+            return work(self._live.open(tx, run, now))
 
-        return self._db.submit(locked, run_id=run_id, size=size)
+        return self._db.submit(with_lock, run_id=run_id, size=size)
 
-    def _add(self, tx: Transaction, run: Run, live: LiveRun, batch: Batch, now: float) -> Receipt:
-        attempt = attempts.attempt_of(tx, run, live, Sender(batch.launch, batch.launch_time, batch.rank), now)
+    def _add(self, locked: LockedRun, sender: Sender, batch: Batch) -> Receipt:
+        tx, run = locked.tx, locked.run
+        attempt = attempts.attempt_of(locked, sender, is_history=batch.skip_known)
         if batch.writer and batch.seq is not None and not writers.admit(tx, run, batch.writer, batch.seq):
-            return _receipt(run, live, attempt)._replace(duplicate=True)
+            return self._receipt(locked, attempt)._replace(duplicate=True)
         frames = batch.frames
         if batch.skip_known:
-            frames = without_known(tx, run, frames, live.series, attempt.pk, batch.rank)
+            frames = without_known(tx, run, frames, locked.live.series, attempt.pk, batch.rank)
         if not frames:
-            return _receipt(run, live, attempt)._replace(duplicate=bool(batch.frames))
+            return self._receipt(locked, attempt)._replace(duplicate=bool(batch.frames))
 
-        rules = self._rulebook.current(tx)
-        live.current_engine(tx, run, rules)
-        added = appending.append(tx, run, live, frames, attempt.pk, batch.rank, now)
-        attempts.resume_if_outliving(tx, run, live, attempt, added.last_time, now)
-        progress = self._progress(tx, run, added, now) if attempt.pk == live.attempts[-1].pk else {}
+        locked.engines()  # before the batch is stored, so that it is fed once, and its findings are seen
+        was_newest = attempt is locked.newest
+        added = appending.append(locked, frames, attempt.pk, batch.rank)
+        if batch.resumed_from is not None and attempt.resumed_from is None:
+            locked.change_attempt(attempt, resumed_from=batch.resumed_from)
+            added = added._replace(supersedes=True)
+        progress = life.note_points(locked, attempt, sender, added, batch.skip_known, self._lost_after)
         runs.change(
             tx,
             run,
             last_batch=run.last_batch + 1,
             point_count=run.point_count + added.points,
             journal_points=run.journal_points + added.points,
-            **progress,
+            **(progress or {}),
         )
+        locked.live.fed_batch = run.last_batch
         tx.announce("points", run.id)
-        if added.rewrites_history:
-            tx.announce("rewind", run.id)
-            judging.judge_again(tx, run, live, rules, now)
+        if attempt is locked.newest:
+            judging.judge_newest(locked, added, rewrites_history=added.supersedes or not was_newest)
+        elif progress is not None:
+            judging.judge_rival(locked, attempt, added)
         else:
-            judging.judge_batch(tx, run, live, rules, added.entry, now)
-        return _receipt(run, live, attempt)._replace(stored=added.points)
+            judging.judge_history(locked, added)
+        if run.status == "finished":
+            status.review_finish(tx, run, locked.rules, locked.now)
+        return self._receipt(locked, attempt)._replace(stored=added.points)
 
-    def _progress(self, tx: Transaction, run: Run, added: Appended, now: float) -> dict[str, object]:
-        """The run's fields that a batch from its newest attempt moves."""
-        # Only an attempt's first batch, which has no step yet, can take the step back.
-        rewinds = added.rewrites_history and pace.of_run(run).step is None
-        step = added.span.last if run.step is None or rewinds else max(run.step, added.span.last)
-        # A dead trainer's spool, synced later, holds only what was logged before it went silent.
-        if run.status == "lost" and added.last_time < run.last_seen + self._lost_after / 2:
-            return {"step": step}
-        status.heard_from(tx, run, now)
-        return {"step": step, "last_seen": now, "pace": pace.advanced(run, added.span.last, now)}
+    def _receipt(self, locked: LockedRun, attempt: Attempt) -> Receipt:
+        run = locked.run
+        job = presence.rivals(run).get(attempt.pk) or presence.newest(run)
+        if job.has_ended:
+            return Receipt(run.status, [], [])
+        alive = [
+            one.earlier_pk or locked.newest.pk
+            for one in (presence.newest(run), *presence.live_rivals(run))
+            if one.status == "running" and locked.now - one.last_seen < self._lost_after
+        ]
+        text = (
+            f"another live job is logging to run {run.id!r}. Both are watched, but their points share its "
+            "charts. Give each job its own id, or use attach=True to add points to a run."
+        )
+        warnings = [Caution("shared_id", text)] if len(alive) > 1 and attempt.pk in alive else []
+        return Receipt(run.status, locked.live.requests_of(attempt), warnings)
 
 
-def _receipt(run: Run, live: LiveRun, attempt: Attempt) -> Receipt:
-    if run.has_ended:
-        return Receipt(run.status, [])
-    # A request made before any attempt began is meant for the first.
-    first = live.attempts[0].pk
-    return Receipt(
-        run.status, [asked for asked in live.requests if (asked.attempt_pk or first) == attempt.pk]
-    )
+def _would_mute_a_trainer(locked: LockedRun, sender: Sender, edit: Edit) -> bool:
+    """A launch may say that it is a demo. An import is never the trainer itself."""
+    return (sender.launch is None or edit.source == "import") and attempts.has_live_trainer(locked)

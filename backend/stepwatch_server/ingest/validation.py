@@ -63,6 +63,7 @@ def checked(batch: Batch) -> Batch:
             _refuse(field, fault)
     for field, number, top in (
         ("seq", batch.seq, MAX_STEP),
+        ("resumed_from", batch.resumed_from, MAX_STEP),
         ("rank", batch.rank, limits.MAX_RANK),
         ("launch_time", batch.launch_time, limits.MAX_TIME),
     ):

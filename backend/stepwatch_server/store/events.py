@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Collection
 from typing import Literal, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from stepwatch_server.store import runs
 from stepwatch_server.store.runs import Run
@@ -37,14 +37,32 @@ def add(tx: Transaction, run: Run, event: Event) -> None:
     tx.announce("timeline", run.id)
 
 
-def request(tx: Transaction, run: Run, action: Action, author: str, reason: str, now: float) -> Event:
-    """Ask the run's newest attempt to stop or to save a checkpoint. `run` must be locked."""
-    attempts = runs.attempts_of(tx, run)
-    newest = attempts[-1].pk if attempts else None
-    event = Event(new_id(), newest, REQUEST_KINDS[action], run.step, now, reason, author)
+def request(
+    tx: Transaction,
+    run: Run,
+    action: Action,
+    author: str,
+    reason: str,
+    now: float,
+    attempt_pk: int | None = None,
+) -> Event:
+    """Ask an attempt, by default the newest, to stop or to save a checkpoint. `run` must be locked."""
+    if attempt_pk is None and (attempts := runs.attempts_of(tx, run)):
+        attempt_pk = attempts[-1].pk
+    event = Event(new_id(), attempt_pk, REQUEST_KINDS[action], run.step, now, reason, author)
     add(tx, run, event)
     runs.change(tx, run, generation=run.generation + 1)
     return event
+
+
+def withdraw_requests(tx: Transaction, run: Run, authors: Collection[str]) -> None:
+    """Trainers are no longer handed them, and the timeline keeps them as notes. `run` must be locked."""
+    for action, kind in REQUEST_KINDS.items():
+        theirs = update(events).where(events.c.run_pk == run.pk, events.c.author.in_(authors))
+        text = f"{action} request withdrawn: " + events.c.text
+        tx.execute(theirs.where(events.c.kind == kind).values(kind="status", text=text))
+    tx.announce("timeline", run.id)
+    runs.change(tx, run, generation=run.generation + 1)
 
 
 def of_run(reader: Reader, run: Run, kinds: Collection[EventKind] = ()) -> list[Event]:

@@ -1,25 +1,29 @@
 """The ranks of an attempt that have sent heartbeats, and how each one ended."""
 
-from sqlalchemy import select, update
+from collections import defaultdict
+from typing import NamedTuple
+
+from sqlalchemy import select
 
 from stepwatch_server.store.runs import Attempt, Run, Status
 from stepwatch_server.store.schema.runs import ranks
-from stepwatch_server.store.transaction import Transaction
+from stepwatch_server.store.transaction import Reader, Transaction
 
 
-def enrol(tx: Transaction, run: Run, attempt: Attempt, rank: int) -> None:
-    tx.execute(
-        tx.insert(ranks).values(run_pk=run.pk, attempt_pk=attempt.pk, rank=rank).on_conflict_do_nothing()
-    )
+class Rank(NamedTuple):
+    launch_time: float | None  # by its own clock
+    ending: Status | None = None
 
 
-def any_enrolled(tx: Transaction, run: Run, attempt: Attempt) -> bool:
-    query = select(ranks.c.rank).where(ranks.c.run_pk == run.pk, ranks.c.attempt_pk == attempt.pk)
-    return tx.execute(query).first() is not None
+def of_run(reader: Reader, run: Run) -> defaultdict[int, dict[int, Rank]]:
+    """By attempt, then by number."""
+    found: defaultdict[int, dict[int, Rank]] = defaultdict(dict)
+    for row in reader.execute(select(ranks).where(ranks.c.run_pk == run.pk)):
+        found[row.attempt_pk][row.rank] = Rank(row.launch_time, row.ending)
+    return found
 
 
-def end(tx: Transaction, run: Run, attempt: Attempt, rank: int, ending: Status) -> list[Status | None]:
-    """Note one rank's ending. Returns every enrolled rank's, with None for those that have not said."""
-    own = (ranks.c.run_pk == run.pk, ranks.c.attempt_pk == attempt.pk)
-    tx.execute(update(ranks).where(*own, ranks.c.rank == rank).values(ending=ending))
-    return list(tx.execute(select(ranks.c.ending).where(*own)).scalars())
+def save(tx: Transaction, run: Run, attempt: Attempt, number: int, rank: Rank) -> None:
+    key = {"run_pk": run.pk, "attempt_pk": attempt.pk, "rank": number}
+    new = tx.insert(ranks).values(**key, **rank._asdict())
+    tx.execute(new.on_conflict_do_update(index_elements=list(key), set_=rank._asdict()))

@@ -15,6 +15,7 @@ Status = Literal["running", "finished", "failed", "stopped", "lost"]
 Source = Literal["client", "rest", "import", "watch", "mlflow", "demo"]
 
 DEFAULT_PROJECT = "default"
+QUIET_SOURCES = ("import", "demo")  # their runs notify nobody
 
 
 @dataclass(slots=True)
@@ -77,10 +78,19 @@ class Listed(NamedTuple):
     notes: str
 
 
-class Attempt(NamedTuple):
+@dataclass(slots=True)
+class Attempt:
+    """One launch of a run. The schema explains the fields."""
+
     pk: int
     launch: str
     started: float
+    source: Source | None = None
+    clock_offset: float | None = None
+    ending: Status | None = None
+    outlived_pk: int | None = None
+    outlived_from: int | None = None
+    resumed_from: int | None = None
 
 
 _BY_ID = select(runs).where(runs.c.id == bindparam("run_id"))
@@ -90,7 +100,7 @@ _DETAILS = select(*(run_details.c[field.name] for field in fields(Details))).whe
     run_details.c.run_pk == bindparam("run_pk")
 )
 _ATTEMPTS = (
-    select(attempts.c.pk, attempts.c.launch, attempts.c.started)
+    select(*(attempts.c[field.name] for field in fields(Attempt)))
     .where(attempts.c.run_pk == bindparam("run_pk"))
     .order_by(attempts.c.started, attempts.c.pk)
 )
@@ -182,19 +192,23 @@ def listed(
     return [Listed(Run(*row[:width]), *row[width:]) for row in reader.execute(query)]
 
 
-def running(reader: Reader) -> list[Run]:
-    return _where(reader, runs.c.status == "running")
+def running_or_awaited(reader: Reader) -> list[Run]:
+    return _where(reader, or_(runs.c.status == "running", runs.c.awaited))
 
 
-def with_chores(reader: Reader, batches: int, points: int, idle_since: float) -> list[Run]:
-    """Runs that have rules to replay, or a journal that is this long or has stopped growing."""
+def due_for_replay(reader: Reader) -> list[Run]:
+    return _where(reader, runs.c.replay_due)
+
+
+def due_for_sealing(reader: Reader, batches: int, points: int, idle_since: float) -> list[Run]:
+    """Runs whose journal is this long, or has stopped growing. A replay seals its run itself."""
     ripe = or_(
         runs.c.last_batch - runs.c.sealed_batch >= batches,
         runs.c.journal_points >= points,
         runs.c.last_seen < idle_since,
         runs.c.status != "running",
     )
-    return _where(reader, or_(runs.c.replay_due, and_(runs.c.last_batch > runs.c.sealed_batch, ripe)))
+    return _where(reader, and_(runs.c.last_batch > runs.c.sealed_batch, ripe, ~runs.c.replay_due))
 
 
 def _where(reader: Reader, condition: ColumnElement[bool]) -> list[Run]:
@@ -206,8 +220,18 @@ def attempts_of(reader: Reader, run: Run) -> list[Attempt]:
     return [Attempt(*row) for row in reader.execute(_ATTEMPTS, {"run_pk": run.pk})]
 
 
-def add_attempt(tx: Transaction, run: Run, launch: str, started: float) -> None:
-    tx.execute(attempts.insert(), {"run_pk": run.pk, "launch": launch, "started": started})
+def add_attempt(
+    tx: Transaction, run: Run, launch: str, started: float, source: Source | None = None
+) -> Attempt:
+    new = attempts.insert().values(run_pk=run.pk, launch=launch, started=started, source=source)
+    return Attempt(tx.execute(new.returning(attempts.c.pk)).scalar_one(), launch, started, source)
+
+
+def change_attempt(tx: Transaction, attempt: Attempt, **values: object) -> None:
+    """Set fields, in the database and on `attempt`."""
+    _write(tx, attempt, **values)
+    for name, value in values.items():
+        setattr(attempt, name, value)
 
 
 def output_of(reader: Reader, attempt_pks: Collection[int]) -> dict[int, str]:
@@ -217,8 +241,16 @@ def output_of(reader: Reader, attempt_pks: Collection[int]) -> dict[int, str]:
 
 
 def set_output(tx: Transaction, attempt: Attempt, output: str) -> None:
-    tx.execute(update(attempts).where(attempts.c.pk == attempt.pk).values(output=output))
+    _write(tx, attempt, output=output)
 
 
-def move_attempt(tx: Transaction, attempt: Attempt, started: float) -> None:
-    tx.execute(update(attempts).where(attempts.c.pk == attempt.pk).values(started=started))
+def deferred_of(reader: Reader, attempt: Attempt) -> bytes | None:
+    return reader.execute(select(attempts.c.deferred).where(attempts.c.pk == attempt.pk)).scalar()
+
+
+def set_deferred(tx: Transaction, attempt: Attempt, description: bytes | None) -> None:
+    _write(tx, attempt, deferred=description)
+
+
+def _write(tx: Transaction, attempt: Attempt, **values: object) -> None:
+    tx.execute(update(attempts).where(attempts.c.pk == attempt.pk).values(values))

@@ -18,6 +18,7 @@ from stepwatch_server.api.replies import StrictJSON
 from stepwatch_server.api.services import App, Services
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.editing import Edit
+from stepwatch_server.ingest.status import Report
 from stepwatch_server.store import experiments, runs, series
 from stepwatch_server.store.points import catalog
 from stepwatch_server.store.points.columns import Points
@@ -99,7 +100,7 @@ def create_run(body: NewRun, app: App) -> Any:
 def update_run(body: RunUpdate, app: App) -> Any:
     # This is how `start_run(run_id=...)` arrives. Steps that it logs again supersede the old ones.
     sender = Sender(launch=f"mlflow-{uuid.uuid4().hex[:12]}") if body.status == "RUNNING" else Sender()
-    status = translation.STATUS_OF[body.status] if body.status else None
+    status = Report(translation.STATUS_OF[body.status]) if body.status else None
     app.ingest.report(body.run_id, translation.edit_of(name=body.run_name), sender, status).result()
     return {"run_info": _described(app, body.run_id)["info"]}
 

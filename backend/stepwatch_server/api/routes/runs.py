@@ -9,13 +9,13 @@ from stepwatch.limits import MAX_TAGS
 from stepwatch.wire import StopCause
 from stepwatch_server.api.access import Caller
 from stepwatch_server.api.access.keyring import LOCAL_USER
-from stepwatch_server.api.fields import Body, Name, RunId, SenderBody, Step, Text, Tree
+from stepwatch_server.api.fields import Body, ClockOffset, Name, RunId, SenderBody, Step, Text, Tree
 from stepwatch_server.api.replies import TrustedJSON
 from stepwatch_server.api.routes import run_list
 from stepwatch_server.api.services import App
 from stepwatch_server.detect.roles import ROLES
 from stepwatch_server.ingest.editing import Edit
-from stepwatch_server.store import runs
+from stepwatch_server.ingest.status import Report
 from stepwatch_server.store.runs import Source, Status
 
 router = APIRouter(tags=["Runs"])
@@ -50,6 +50,11 @@ class _EndingBody(Body):
     exit_code: Step | None = Field(None, description="Negative for the signal that killed the program")
     output_tail: Text | None = Field(None, description="The last of what the program printed")
 
+    def report(self) -> Report | None:
+        if self.status is None:
+            return None
+        return Report(self.status, self.status_reason, self.stop_cause, self.exit_code, self.output_tail)
+
 
 class RunReport(_EndingBody, _Description, SenderBody):
     config: Tree | None = Field(None, description="Merged into the run's by top-level key")
@@ -73,11 +78,11 @@ class RunStanding(BaseModel):
 
 
 @router.put("/runs/{run_id}", response_model=run_list.RunReply | RunStanding)
-def report_run(run_id: RunId, body: RunReport, app: App, caller: Caller) -> Response:
+def report_run(run_id: RunId, body: RunReport, app: App, caller: Caller, offset: ClockOffset) -> Response:
     """Create the run, or update the fields that are given, except those that a person has set."""
     fields = body.model_dump(exclude={*_EndingBody.model_fields, *SenderBody.model_fields}, exclude_none=True)
     edit = Edit(**fields, rank=body.rank or 0, token_name=None if caller == LOCAL_USER else caller.name)
-    status = app.ingest.report(run_id, edit, body.sender(), body.status, body.status_reason).result()
+    status = app.ingest.report(run_id, edit, body.sender(offset), body.report()).result()
     if caller.scope == "ingest":
         return TrustedJSON({"id": run_id, "status": status})
     return run_list.described(app, run_id)
@@ -94,5 +99,5 @@ def edit_run(run_id: RunId, body: RunPatch, app: App) -> Response:
 
 @router.delete("/runs/{run_id}", status_code=204)
 def delete_run(run_id: RunId, app: App) -> None:
-    """Delete the run with its points and alerts, for good."""
-    app.db.write(lambda tx: runs.remove(tx, runs.lock(tx, run_id)), run_id=run_id, urgent=True)
+    """Delete the run with its points and alerts, for good. A live trainer is told, and trains on."""
+    app.ingest.delete(run_id)

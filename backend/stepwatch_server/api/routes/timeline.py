@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from stepwatch_server.api.access import Caller
-from stepwatch_server.api.fields import Body, Name, RunId, SenderBody, Step, Text, Time
+from stepwatch_server.api.fields import Body, ClockOffset, Name, RunId, SenderBody, Step, Text, Time
 from stepwatch_server.api.services import App
 from stepwatch_server.errors import Conflict
 from stepwatch_server.store import events, runs
@@ -62,11 +62,11 @@ class Timeline(BaseModel):
 
 
 @router.post("/runs/{run_id}/events")
-def add_event(run_id: RunId, body: EventBody, app: App) -> Accepted:
+def add_event(run_id: RunId, body: EventBody, app: App, offset: ClockOffset) -> Accepted:
     """Mark a phase change or a checkpoint. Alerts name the last checkpoint before their onset."""
     when = time.time() if body.time is None else body.time
     event = Event(body.id or events.new_id(), None, body.kind, body.step, when, body.text, None)
-    app.ingest.add_event(run_id, event, body.sender()).result()
+    app.ingest.add_event(run_id, event, body.sender(offset)).result()
     return Accepted(id=event.id)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select
 
@@ -46,16 +46,20 @@ def of_run(reader: Reader, run: Run, names: Collection[str] | None = None) -> li
         rows = reader.execute(_OF_RUN, {"run_pk": run.pk})
     else:
         rows = reader.execute(_NAMED, {"run_pk": run.pk, "names": list(names)})
+    return _entries(rows)
+
+
+def add(tx: Transaction, run: Run, first_steps: Mapping[SeriesKey, int]) -> list[Entry]:
+    rows = [{"run_pk": run.pk, **key._asdict(), "first_step": step} for key, step in first_steps.items()]
+    return _entries(tx.execute(series.insert().returning(*_OF_RUN.selected_columns), rows))
+
+
+def _entries(rows: Iterable[Any]) -> list[Entry]:
     return [Entry(pk, SeriesKey(name, attempt, rank), first) for pk, name, attempt, rank, first in rows]
 
 
-def add(tx: Transaction, run: Run, first_steps: Mapping[SeriesKey, int]) -> None:
-    rows = [{"run_pk": run.pk, **key._asdict(), "first_step": step} for key, step in first_steps.items()]
-    tx.execute(series.insert(), rows)
-
-
-def move_first_steps(tx: Transaction, first_steps: Mapping[int, int]) -> None:
-    tx.execute(_SET_FIRST_STEP, [{"series_pk": pk, "first_step": step} for pk, step in first_steps.items()])
+def move_first_steps(tx: Transaction, moved: Iterable[Entry]) -> None:
+    tx.execute(_SET_FIRST_STEP, [{"series_pk": entry.pk, "first_step": entry.first_step} for entry in moved])
 
 
 def by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
@@ -65,17 +69,31 @@ def by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
     return grouped
 
 
-def current(entries: list[Entry], attempts: list[Attempt], span: StepRange = ALL_STEPS) -> list[Segment]:
+def current(
+    entries: list[Entry], attempts: list[Attempt], span: StepRange = ALL_STEPS, with_rivals: bool = True
+) -> list[Segment]:
     """What is not superseded of one metric's series, on every rank: oldest attempt first, then by rank.
 
-    An attempt's first step supersedes earlier attempts' points from that step on.
+    An attempt's first step supersedes earlier attempts' points from that step on, except for those that a
+    rival logged while it ran. Their segments may overlap the later attempt's.
     """
+    by_attempt = defaultdict(list)
+    for entry in sorted(entries, key=lambda entry: entry.key.rank):
+        by_attempt[entry.key.attempt_pk].append(entry)
     segments: list[Segment] = []
+    left_to: dict[int | None, StepRange] = {}  # what later attempts leave to each
     for attempt in reversed(attempts):
-        own = sorted((e for e in entries if e.key.attempt_pk == attempt.pk), key=lambda e: e.key.rank)
-        if own and span.first <= span.last:
-            segments[:0] = [Segment(entry, span) for entry in own]
+        left_to[attempt.pk] = span
+        spans = [span]
+        if with_rivals and attempt.outlived_from is not None and (beside := left_to.get(attempt.outlived_pk)):
+            spans.append(StepRange(max(attempt.outlived_from, span.first, span.last + 1), beside.last))
+        if own := by_attempt.get(attempt.pk):
+            segments[:0] = [
+                Segment(entry, kept) for entry in own for kept in spans if kept.first <= kept.last
+            ]
             span = span.up_to(min(entry.first_step for entry in own) - 1)
+        if attempt.resumed_from is not None:
+            span = span.up_to(attempt.resumed_from - 1)
     return segments
 
 
@@ -83,7 +101,5 @@ def on_rank(segments: list[Segment], rank: int | None) -> list[Segment]:
     """One metric's segments on `rank` or, by default, on the lowest rank that logs it in each attempt."""
     if rank is not None:
         return [segment for segment in segments if segment.series.key.rank == rank]
-    lowest: dict[int, Segment] = {}
-    for segment in segments:
-        lowest.setdefault(segment.series.key.attempt_pk, segment)
-    return list(lowest.values())
+    lowest: dict[int, Entry] = {}
+    return [s for s in segments if lowest.setdefault(s.series.key.attempt_pk, s.series) is s.series]

@@ -92,6 +92,8 @@ attempts = Table(
     # It went on logging, from this step, after that later attempt had begun.
     Column("outlived_pk", Key),
     Column("outlived_from", BigInteger),
+    # From this step on it supersedes every metric of earlier attempts, even those that it does not log.
+    Column("resumed_from", BigInteger),
     # Its description of the run, kept while it is not known to be the newest attempt.
     Column("deferred", LargeBinary),
     Column("output", Text),
