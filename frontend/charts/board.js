@@ -1,18 +1,18 @@
-// A page's charts. They share a view and a cursor, and only those on screen load and draw.
+// A page's panels. They share a view and a cursor, and only those on screen load and draw.
 
 /** @import { Revision, Series } from "../data/series.js" */
 /** @import { Change } from "../data/stream.js" */
-/** @import { Figure, Panel, Read, View } from "./types.js" */
+/** @import { Cursor, Panel, Read, View } from "./types.js" */
+/** @import { ChartState } from "./view.js" */
 import { describeError } from "../data/http.js";
 import { SeriesFeed } from "../data/series.js";
 import { onChange } from "../data/stream.js";
-import { query } from "../lib/address.js";
 import { paced, pause } from "../lib/timing.js";
-import { Chart } from "./chart.js";
+import { Card } from "./card.js";
 import { loadPlotly } from "./plotly.js";
+import { viewOf } from "./view.js";
 
-export const MAX_POINTS = 800;
-const DEFAULT_SMOOTHING = 0.6;
+const MAX_POINTS = 800;
 /** Charts that scrolled out of view stay drawn, up to this many. */
 const DORMANT_LIMIT = 24;
 const PASS_INTERVAL_MS = 50;
@@ -22,16 +22,16 @@ const RETRY_MS = 3000;
 /** Drawing pauses this often to let the browser paint and take input. */
 const FRAME_BUDGET_MS = 50;
 
-/** A chart with the series that it last read. @typedef {{chart: Chart, feeds: Map<string, SeriesFeed>, stale: boolean}} Slot */
+/** A card with the series that it last read. @typedef {{card: Card, feeds: Map<string, SeriesFeed>, stale: boolean}} Slot */
 
-export class Board extends EventTarget {
-  /** Changing it through `setView` fires "view". @type {View} */
-  view = viewFromAddress();
-  /** The step under the cursor. @type {number | null} */
+export class Board {
+  /** @type {Cursor | null} */
   cursor = null;
-  /** @type {Chart | undefined} */
+  /** @type {Card | undefined} */
   cursorOwner;
 
+  /** @type {WeakMap<object, View>} */
+  #views = new WeakMap();
   /** @type {Map<string, Slot>} */
   #slots = new Map();
   /** @type {WeakMap<Element, Slot>} */
@@ -48,9 +48,9 @@ export class Board extends EventTarget {
   #refresh;
   #signal;
 
-  /** @param {AbortSignal} signal */
-  constructor(signal) {
-    super();
+  /** @param {ChartState} state @param {AbortSignal} signal */
+  constructor(state, signal) {
+    this.state = state;
     // The library loads while the page fetches its data. If it fails, the first pass tries again and says so.
     loadPlotly().catch(() => {});
     this.#signal = signal;
@@ -60,19 +60,25 @@ export class Board extends EventTarget {
     signal.addEventListener("abort", () => this.keepOnly([]));
   }
 
+  /** The same object for as long as the state is. */
+  get view() {
+    const view = this.#views.get(this.state.now) ?? viewOf(this.state.now);
+    this.#views.set(this.state.now, view);
+    return view;
+  }
+
   /** The card for a panel, which is the same element for as long as the key is. @param {Panel} panel */
   card(panel) {
     let slot = this.#slots.get(panel.key);
-    if (slot) {
-      slot.chart.update(panel);
-    } else {
-      slot = { chart: new Chart(this, panel), feeds: new Map(), stale: true };
+    if (!slot) {
+      slot = { card: new Card(this, panel), feeds: new Map(), stale: true };
       this.#slots.set(panel.key, slot);
-      this.#slotOf.set(slot.chart.element, slot);
-      this.#viewport.observe(slot.chart.element);
+      this.#slotOf.set(slot.card.element, slot);
+      this.#viewport.observe(slot.card.element);
     }
-    this.redraw(slot.chart);
-    return slot.chart.element;
+    slot.card.panel = panel;
+    this.redraw(slot.card);
+    return slot.card.element;
   }
 
   /** Frees every chart that these panels do not name. @param {Panel[]} panels */
@@ -80,41 +86,20 @@ export class Board extends EventTarget {
     const wanted = new Set(panels.map((panel) => panel.key));
     for (const [key, slot] of this.#slots) {
       if (wanted.has(key)) continue;
-      this.#viewport.unobserve(slot.chart.element);
-      this.#sizes.unobserve(slot.chart.element);
+      this.#viewport.unobserve(slot.card.element);
+      this.#sizes.unobserve(slot.card.element);
       this.#visible.delete(slot);
       this.#release(slot);
       this.#slots.delete(key);
     }
   }
 
-  /** @param {Partial<View>} changes */
-  setView(changes) {
-    this.view = { ...this.view, ...changes };
-    const { range, x, smoothing, clipOutliers } = this.view;
-    const smooth = smoothing === DEFAULT_SMOOTHING ? null : smoothing;
-    query.set({
-      from: range?.[0],
-      to: Number.isFinite(range?.[1]) && range?.[1],
-      x,
-      smooth,
-      clip: clipOutliers,
-    });
-    this.redraw();
-    this.dispatchEvent(new Event("view"));
-  }
-
-  /** @param {[number, number] | null} range in steps */
-  zoom(range) {
-    this.setView({ range: range && wholeSteps(...range) });
-  }
-
-  /** @param {number | null} step @param {Chart} [owner] the chart that shows the tooltip */
-  moveCursor(step, owner) {
-    if (step === this.cursor && owner === this.cursorOwner) return;
-    this.cursor = step;
+  /** @param {Cursor | null} cursor @param {Card} [owner] the card that shows the tooltip */
+  moveCursor(cursor, owner) {
+    if (cursor?.sample === this.cursor?.sample && owner === this.cursorOwner) return;
+    this.cursor = cursor;
     this.cursorOwner = owner;
-    for (const { chart } of this.#visible) chart.showCursor();
+    for (const { card } of this.#visible) card.body.showCursor();
   }
 
   /** Drawing in the middle of a drag would move the axis under the reader's selection. */
@@ -131,10 +116,14 @@ export class Board extends EventTarget {
     }
   }
 
-  /** @param {Chart} [only] */
+  /** @param {Card} [only] */
   redraw(only) {
     const slots = only ? [this.#slotOf.get(only.element)] : this.#slots.values();
-    for (const slot of slots) if (slot) slot.stale = true;
+    for (const slot of slots) {
+      if (!slot) continue;
+      slot.stale = true;
+      slot.card.showHeading();
+    }
     this.#refresh();
   }
 
@@ -152,7 +141,7 @@ export class Board extends EventTarget {
   #onScroll(entries) {
     for (const { target, isIntersecting } of entries) {
       const slot = this.#slotOf.get(target);
-      if (!slot || this.#slots.get(slot.chart.panel.key) !== slot) continue;
+      if (!slot || this.#slots.get(slot.card.panel.key) !== slot) continue;
       if (isIntersecting) {
         this.#visible.add(slot);
         this.#dormant.delete(slot);
@@ -169,14 +158,14 @@ export class Board extends EventTarget {
   #onResize(entries) {
     for (const { target } of entries) {
       const slot = this.#slotOf.get(target);
-      if (slot?.chart.hasWrongSize()) this.redraw(slot.chart);
+      if (slot?.card.body.hasWrongSize()) this.redraw(slot.card);
     }
   }
 
   /** @param {Slot} slot */
   #release(slot) {
     this.#dormant.delete(slot);
-    slot.chart.release();
+    slot.card.release();
     slot.feeds.clear();
     slot.stale = true;
   }
@@ -186,24 +175,20 @@ export class Board extends EventTarget {
     if (!this.#visible.size) return;
     const { view } = this;
     const slots = [...this.#visible];
-    const [[library], figures] = await Promise.all([
-      Promise.allSettled([loadPlotly()]),
-      Promise.allSettled(slots.map((slot) => this.#load(slot))),
-    ]);
+    const outcomes = await Promise.allSettled(slots.map((slot) => this.#load(slot, view)));
     let failed = false;
     const started = performance.now();
     let deadline = started + FRAME_BUDGET_MS;
     for (const [i, slot] of slots.entries()) {
-      const figure = figures[i];
-      if (figure.status === "fulfilled" && !figure.value) continue;
+      const outcome = outcomes[i];
+      if (outcome.status === "fulfilled" && !outcome.value.changed) continue;
       if (this.#dragging || this.view !== view || !this.#visible.has(slot)) {
         slot.stale = true;
-      } else if (figure.status === "rejected" || library.status === "rejected") {
-        const [problem] = [figure, library].filter((outcome) => outcome.status === "rejected");
-        slot.chart.say(describeError(problem.reason));
+      } else if (outcome.status === "rejected") {
+        slot.card.say(describeError(outcome.reason));
         slot.stale = failed = true;
-      } else if (figure.value) {
-        slot.chart.draw(library.value, figure.value);
+      } else {
+        slot.card.body.draw(outcome.value.content);
       }
       if (performance.now() > deadline) {
         await pause(0);
@@ -216,9 +201,9 @@ export class Board extends EventTarget {
     if (overrun > 0) await pause(Math.min(LONGEST_REST_MS, overrun));
   }
 
-  /** @param {Slot} slot @returns {Promise<Figure | null>} null if what is drawn is still right */
-  async #load(slot) {
-    const { range, x } = this.view;
+  /** @param {Slot} slot @param {View} view */
+  async #load(slot, view) {
+    const { range, x } = view;
     let changed = slot.stale;
     slot.stale = false;
     /** @type {Slot["feeds"]} */
@@ -245,25 +230,8 @@ export class Board extends EventTarget {
       return series;
     };
 
-    const figure = await slot.chart.panel.figure(read);
+    const content = await slot.card.panel.load(read, view);
     slot.feeds = feeds;
-    return changed ? figure : null;
+    return { content, changed };
   }
-}
-
-/** @returns {View} */
-function viewFromAddress() {
-  const [from, to] = [query.number("from"), query.number("to")];
-  return {
-    range: from === null && to === null ? null : wholeSteps(from ?? 0, to ?? Infinity),
-    x: query.get("x"),
-    smoothing: Math.max(0, Math.min(0.99, query.number("smooth") ?? DEFAULT_SMOOTHING)),
-    clipOutliers: query.get("clip") === "true",
-  };
-}
-
-/** @param {number} from @param {number} to @returns {[number, number]} */
-function wholeSteps(from, to) {
-  const first = Math.max(0, Math.floor(Math.min(from, to)));
-  return [first, Math.max(first + 1, Math.ceil(Math.max(from, to)))];
 }

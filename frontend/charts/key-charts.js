@@ -1,6 +1,6 @@
 // Which charts a run gets first, decided by its metrics' roles.
 
-/** @import { Level } from "./types.js" */
+/** @import { Level, Panel } from "./types.js" */
 /** @import { Metric } from "../data/types.js" */
 import { groupBy } from "../lib/collections.js";
 
@@ -13,6 +13,7 @@ import { groupBy } from "../lib/collections.js";
  * @property {string[]} [limits] drawn dashed
  * @property {({around: string, deviation: string} | {around: string, low: string, high: string})[]} [bands]
  * @property {Level[]} [levels]
+ * @property {Panel["actions"]} [actions]
  */
 
 /**

@@ -4,6 +4,7 @@
 /** @import { Level, Line, Moment, Span } from "./types.js" */
 /** @import { XAxis } from "./x-axis.js" */
 import { formatNumber } from "../lib/format.js";
+import { stretches } from "./curves.js";
 import { themeValue } from "./palette.js";
 import { escapeLabel } from "./plotly.js";
 
@@ -25,11 +26,11 @@ const MARKERS = { type: "scatter", mode: "markers", cliponaxis: false };
 
 /** @param {Line[]} lines @param {XAxis} axis @param {[number, number]} yRange */
 export function nonFiniteMarks(lines, axis, [low, high]) {
-  const faulty = lines.filter((line) => !line.values.every(Number.isFinite));
+  const faulty = lines.filter((line) => !line.seeds && !line.values.every(Number.isFinite));
   const colors = new Set(lines.map((line) => line.color).filter((color) => color !== "muted"));
   return NON_FINITE.flatMap(({ value, symbol, height }) =>
     faulty.flatMap((line) => {
-      const all = axis.positions(line).filter((_, i) => Object.is(line.values[i], value));
+      const all = line.x.filter((_, i) => Object.is(line.values[i], value));
       const x = thinned(all, (position) => position, axis);
       // Among several lines, the colour says whose value it was.
       const color = themeValue(colors.size > 1 ? line.color : "critical");
@@ -44,16 +45,17 @@ export function nonFiniteMarks(lines, axis, [low, high]) {
 /** @param {Span[]} spans @param {XAxis} axis */
 export function spanShapes(spans, axis) {
   const [first, last] = axis.steps;
-  /** @param {number} step */
-  const place = (step) => (step <= first ? axis.range[0] : step >= last ? axis.range[1] : axis.place(step));
-  const visible = spans.filter((span) => span.from <= last && (span.to ?? Infinity) >= first);
-  const shades = worstStretches(visible.filter((span) => !span.elsewhere)).map(({ from, to, severity }) => ({
-    ...upright("rect", place(from), place(to)),
-    name: severity,
-    fillcolor: themeValue(`${severity}-mark`),
-    opacity: 0.1,
-    line: { width: 0 },
-  }));
+  const place = axis.placeWithin;
+  const visible = spans.filter((span) => !span.line && span.from <= last && span.to >= first);
+  const shades = worstStretches(visible.filter((span) => !span.elsewhere && !axis.turnsBack)).map(
+    ({ from, to, severity }) => ({
+      ...upright("rect", place(from), place(to)),
+      name: severity,
+      fillcolor: themeValue(`${severity}-mark`),
+      opacity: 0.1,
+      line: { width: 0 },
+    }),
+  );
   const begun = visible.filter((span) => span.from >= first);
   const onsets = thinned(begun, (span) => place(span.from), axis).map(({ from, severity, elsewhere }) => ({
     ...upright("line", place(from), place(from)),
@@ -64,12 +66,50 @@ export function spanShapes(spans, axis) {
   return [...shades, ...onsets];
 }
 
+/**
+ * An alert's own points, outlined where a shade would also cover healthy ones.
+ * @param {Span[]} spans @param {Line[]} lines @param {XAxis} axis @param {Scale} scale
+ */
+export const haloTraces = (spans, lines, axis, scale) =>
+  spans.flatMap(({ from, to, severity, elsewhere, line: label }) => {
+    const line = lines.find((line) => (label ? line.label === label : axis.turnsBack && !line.faint));
+    if (!line || elsewhere) return [];
+    /** @param {number} _ @param {number} i */
+    const own = (_, i) => line.steps[i] >= from && line.steps[i] <= to;
+    const [x, heights] = [line.x.filter(own), line.values.filter(own).map(scale.forward)];
+    const color = themeValue(`${severity}-mark`);
+    const look = { opacity: 0.25, line: { color, width: 8 }, marker: { color, size: 10 } };
+    const y = heights.map((height) => (Number.isFinite(height) ? height : null));
+    return [{ type: "scatter", mode: x.length > 1 ? "lines" : "markers", name: severity, x, y, ...look }];
+  });
+
+/** Says where an arm's mean is of fewer than all its seeds, if there is room. @param {Line[]} lines @param {XAxis} axis @param {Scale} scale */
+export const seedCounts = (lines, { range: [low, high] }, scale) =>
+  lines.flatMap(({ seeds: all, samples, color }) => {
+    const inView = all ? samples.filter(({ x }) => x >= low && x <= high) : [];
+    return stretches(inView, (sample) => sample.seeds).flatMap((stretch) => {
+      const [{ x, trend, seeds }, end] = [stretch[0], stretch[stretch.length - 1]];
+      const y = scale.forward(trend);
+      if (seeds === all || !Number.isFinite(y) || end.x - x < (high - low) / 40) return [];
+      const anchor = { x, y, xanchor: x > high - (high - low) / 5 ? "right" : "left", yanchor: "bottom" };
+      return [{ ...anchor, yshift: 5, text: `${seeds} of ${all} seeds`, ...labelLook(color) }];
+    });
+  });
+
+/** @param {string} color */
+const labelLook = (color) => ({
+  showarrow: false,
+  font: { size: 10, color: themeValue(color) },
+  bgcolor: themeValue("label-backing"),
+  borderpad: 0,
+});
+
 /** Spans cut so that none overlap, the worse one winning, since stacked shades would bury the curve. @param {Span[]} spans */
 function worstStretches(spans) {
-  const edges = [...new Set(spans.flatMap(({ from, to }) => [from, to ?? Infinity]))].sort((a, b) => a - b);
+  const edges = [...new Set(spans.flatMap(({ from, to }) => [from, to]))].sort((a, b) => a - b);
   return edges.slice(1).flatMap((to, i) => {
     const from = edges[i];
-    const covering = spans.filter((span) => span.from <= from && (span.to ?? Infinity) >= to);
+    const covering = spans.filter((span) => span.from <= from && span.to >= to);
     const severity = ["critical", "warning", "info"].find((name) =>
       covering.some((span) => span.severity === name),
     );
@@ -107,7 +147,6 @@ export function levelMarks(levels, scale, [low, high]) {
   const marks = { shapes: [], annotations: [] };
   /** @type {number[]} */
   const labelledAt = [];
-  const look = { showarrow: false, font: { size: 10 }, bgcolor: themeValue("label-backing"), borderpad: 0 };
   for (const { value, label } of levels) {
     const share = (scale.forward(value) - low) / (high - low);
     if (!Number.isFinite(share)) continue;
@@ -122,7 +161,7 @@ export function levelMarks(levels, scale, [low, high]) {
     const arrow = share > 1 ? "↑ " : share < 0 ? "↓ " : "";
     const text = escapeLabel(`${arrow}${label}: ${formatNumber(value, 3)}`);
     const anchor = { x: 0, y, xanchor: "left", yanchor: y > 0.85 ? "top" : "bottom" };
-    marks.annotations.push({ ...onPaper, ...anchor, text, ...look });
+    marks.annotations.push({ ...onPaper, ...anchor, text, ...labelLook("muted") });
   }
   return marks;
 }

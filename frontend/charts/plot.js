@@ -3,8 +3,8 @@
 /** @import { Scale } from "./scale.js" */
 /** @import { Band, Figure, Line, View } from "./types.js" */
 /** @import { XAxis } from "./x-axis.js" */
-import { extent, smooth } from "./curves.js";
-import { levelMarks, momentMarks, nonFiniteMarks, spanShapes } from "./marks.js";
+import { extent, stretches } from "./curves.js";
+import { haloTraces, levelMarks, momentMarks, nonFiniteMarks, seedCounts, spanShapes } from "./marks.js";
 import { themeValue } from "./palette.js";
 import { escapeLabel } from "./plotly.js";
 import { quantile } from "./scale.js";
@@ -15,8 +15,6 @@ const MARGIN = { l: 50, r: 16, t: 8, b: 22, pad: 3, autoexpand: false };
 const DIGIT_WIDTH = 6.6;
 /** Each of these spares Plotly a measurement, which would make the browser lay out the page in mid-draw. */
 const UNMEASURED_AXIS = { automargin: false, tickangle: 0, ticklabeloverflow: "allow" };
-/** Fewer points than this are drawn as they are. */
-const LEAST_TO_SMOOTH = 40;
 
 /**
  * @param {Figure} figure
@@ -24,7 +22,7 @@ const LEAST_TO_SMOOTH = 40;
  */
 export function toPlot(figure, { axis, scale, view, width, height }) {
   const { lines, bands = [], spans = [], moments = [], levels = [] } = figure;
-  const yRange = fitRange(figure, scale, view.clipOutliers);
+  const yRange = fitRange(figure, axis, scale, view.clipOutliers);
   const xTicks = axis.ticks(Math.max(2, Math.floor(width / 100)));
   const yTicks = labelled(scale.ticks(...yRange).filter(Number.isFinite));
   const events = momentMarks(moments, axis, yRange);
@@ -33,11 +31,12 @@ export function toPlot(figure, { axis, scale, view, width, height }) {
 
   return {
     data: [
-      ...bands.map((band) => bandTrace(band, axis, scale)),
-      ...lines.flatMap((line) => lineTraces(line, axis, scale, view.smoothing)),
+      ...bands.map((band, i) => bandTrace(band, scale, i === 0)),
+      ...haloTraces(spans, lines, axis, scale),
+      ...lineTraces(lines, scale),
       ...nonFiniteMarks(lines, axis, yRange),
       ...events.traces,
-    ],
+    ].map((trace) => ({ showlegend: false, ...trace })),
     layout: {
       width,
       height,
@@ -67,7 +66,7 @@ export function toPlot(figure, { axis, scale, view, width, height }) {
         ticktext: yTicks.map(([, label]) => label),
       },
       shapes: [...spanShapes(spans, axis), ...events.shapes, ...limits.shapes],
-      annotations: limits.annotations,
+      annotations: [...limits.annotations, ...seedCounts(lines, axis, scale)],
     },
   };
 }
@@ -76,11 +75,16 @@ export function toPlot(figure, { axis, scale, view, width, height }) {
 export const valuesOf = ({ lines }) =>
   /** @type {number[]} */ ([]).concat(...lines.map((line) => line.values));
 
-/** Shows every finite point unless asked not to, and any level that would not flatten them. @param {Figure} figure @param {Scale} scale @param {boolean} clipOutliers @returns {[number, number]} */
-function fitRange({ lines, bands = [], levels = [] }, scale, clipOutliers) {
-  const curves = [...lines, ...bands.flatMap((band) => [band.low, band.high])];
-  const heights = curves.map((curve) => {
-    const all = curve.values.map(scale.forward);
+/** Shows every finite point unless asked not to, and any level that would not flatten them. @param {Figure} figure @param {XAxis} axis @param {Scale} scale @param {boolean} clipOutliers @returns {[number, number]} */
+function fitRange({ lines, bands = [], levels = [] }, { range }, scale, clipOutliers) {
+  /** @param {number} x */
+  const inView = (x) => x >= range[0] && x <= range[1];
+  const curves = [
+    ...lines.map(({ values, x }) => values.filter((_, i) => inView(x[i]))),
+    ...bands.map(({ edges }) => edges.filter(({ x }) => inView(x)).flatMap(({ low, high }) => [low, high])),
+  ];
+  const heights = curves.map((values) => {
+    const all = values.map(scale.forward);
     if (!clipOutliers) return all;
     const sorted = new Float64Array(all.filter(Number.isFinite)).sort();
     return [quantile(sorted, 0.03), quantile(sorted, 0.97)];
@@ -96,61 +100,76 @@ function fitRange({ lines, bands = [], levels = [] }, scale, clipOutliers) {
   return [low - pad, high + pad];
 }
 
-/** How a line is drawn: its logged values first, and perhaps their moving average. @param {Line} line @param {Scale} scale @param {number} smoothing */
-export function strokesOf(line, scale, smoothing) {
-  const heights = line.values.map(scale.forward);
-  if (line.faint) return [{ heights, width: 1, opacity: 0.5 }];
-  if (!smoothing || line.exact || heights.length < LEAST_TO_SMOOTH)
-    return [{ heights, width: 1.5, opacity: 1 }];
+/**
+ * How a line is drawn: its logged values and, unless that is the same, their average on top.
+ * @param {Line} line @param {Scale} scale @param {number} among how many lines the chart has
+ */
+export function strokesOf({ steps, x, values, samples, faint, exact }, scale, among) {
+  const logged = { steps, x, heights: values.map(scale.forward) };
+  if (faint) return [{ ...logged, width: 1, opacity: 0.5 }];
+  const isPlain =
+    samples.length === values.length && samples.every(({ trend }, i) => Object.is(trend, values[i]));
+  if (exact || isPlain) return [{ ...logged, width: 1.5, opacity: 1 }];
+  const average = {
+    steps: samples.map((sample) => sample.step),
+    x: samples.map((sample) => sample.x),
+    heights: samples.map((sample) => scale.forward(sample.trend)),
+  };
   return [
-    { heights, width: 1, opacity: 0.35 },
-    { heights: smooth(heights, smoothing), width: 1.6, opacity: 1 },
+    { ...logged, width: 1, opacity: 0.28 / Math.sqrt(among) },
+    { ...average, width: 1.7, opacity: 1 },
   ];
 }
 
-/** @param {Line} line @param {XAxis} axis @param {Scale} scale @param {number} smoothing */
-function lineTraces(line, axis, scale, smoothing) {
-  const strokes = strokesOf(line, scale, smoothing);
-  const x = axis.positions(line);
-  const y = strokes[0].heights;
-  const color = themeValue(line.color);
-  /** @type {object[]} */
-  const traces = strokes.map(({ heights, width, opacity }) => ({
-    type: "scatter",
-    mode: "lines",
-    name: escapeLabel(line.label),
-    x,
-    y: heights.map((height) => (Number.isFinite(height) ? height : null)),
-    opacity,
-    line: { color, width, dash: line.dash ?? "solid" },
-  }));
+/** No line's average lies under another's logged values. @param {Line[]} lines @param {Scale} scale */
+function lineTraces(lines, scale) {
+  const traces = lines.flatMap((line) => {
+    const strokes = strokesOf(line, scale, lines.length);
+    const [color, name] = [themeValue(line.color), escapeLabel(line.label)];
+    const drawn = strokes.map(({ x, heights, width, opacity }, i) => ({
+      type: "scatter",
+      mode: "lines",
+      name,
+      showlegend: i === strokes.length - 1,
+      x: x.map(orGap),
+      y: heights.map(orGap),
+      opacity,
+      line: { color, width, dash: line.dash ?? "solid" },
+    }));
 
-  // A point with no finite neighbour has no line to show it.
-  /** @param {number} _ @param {number} i */
-  const alone = (_, i) => Number.isFinite(y[i]) && !Number.isFinite(y[i - 1]) && !Number.isFinite(y[i + 1]);
-  if (y.some(alone)) {
+    // A point with no finite neighbour has no line to show it.
+    const { x, heights: y } = strokes[0];
+    /** @param {number} _ @param {number} i */
+    const alone = (_, i) => Number.isFinite(y[i]) && !Number.isFinite(y[i - 1]) && !Number.isFinite(y[i + 1]);
     const dots = { x: x.filter(alone), y: y.filter(alone), marker: { color, size: 5 }, cliponaxis: false };
-    traces.push({ type: "scatter", mode: "markers", name: escapeLabel(line.label), ...dots });
-  }
-  return traces;
+    return dots.x.length
+      ? [...drawn, { type: "scatter", mode: "markers", name, opacity: 1, ...dots }]
+      : drawn;
+  });
+  return traces.sort((a, b) => a.opacity - b.opacity);
 }
 
-/** One polygon, since the two edges need not share their steps. @param {Band} band @param {XAxis} axis @param {Scale} scale */
-function bandTrace({ label, color, low, high }, axis, scale) {
-  /** @param {Band["low"]} edge */
-  const corners = (edge) =>
-    axis.positions(edge).map((position, i) => [position, scale.forward(edge.values[i])]);
-  const outline = [...corners(high), ...corners(low).reverse()].filter((point) =>
-    point.every(Number.isFinite),
-  );
+/** @param {number} value */
+const orGap = (value) => (Number.isFinite(value) ? value : null);
+
+/** A polygon for each stretch in which both edges are known. @param {Band} band @param {Scale} scale @param {boolean} showlegend */
+function bandTrace({ label, color, edges }, scale, showlegend) {
+  const columns = edges.map(({ x, low, high }) => [x, scale.forward(high), scale.forward(low)]);
+  /** @param {number[]} column */
+  const isKnown = (column) => column.every(Number.isFinite);
+  const outline = stretches(columns, isKnown)
+    .filter(([column]) => isKnown(column))
+    .flatMap((known) => [[null, null], ...known, ...known.map(([x, , low]) => [x, low]).reverse()])
+    .slice(1);
   return {
     type: "scatter",
     mode: "none",
     name: escapeLabel(label),
+    showlegend,
     x: outline.map(([x]) => x),
     y: outline.map(([, y]) => y),
     fill: "toself",
     fillcolor: themeValue(color),
-    opacity: 0.14,
+    opacity: 0.16,
   };
 }

@@ -6,6 +6,7 @@ import { h } from "../lib/dom.js";
  * @typedef {object} Plotly
  * @property {(element: HTMLElement, data: object[], layout: object, config: object) => Promise<unknown>} react
  * @property {(element: HTMLElement) => void} purge
+ * @property {(plot: {data: object[], layout: object}, options: object) => Promise<string>} toImage
  */
 
 /** @type {Promise<Plotly> | undefined} */

@@ -1,11 +1,11 @@
-// A chart's numbers in text: the legend, and the tooltip at the cursor.
+// A chart's numbers in text: the legend, and the tooltip at the cursor. A value that does not belong to the
+// cursor's own steps says where it does.
 
-/** @import { Figure, Line } from "./types.js" */
+/** @import { Cursor, Figure, Line, SmoothedSample } from "./types.js" */
 /** @import { XAxis } from "./x-axis.js" */
 import { h } from "../lib/dom.js";
-import { formatNumber } from "../lib/format.js";
+import { formatCount, formatNumber, plural } from "../lib/format.js";
 import { icon } from "../ui/icons.js";
-import { nearestIndex } from "./curves.js";
 import { MOMENTS, NON_FINITE } from "./marks.js";
 import { swatch } from "./palette.js";
 
@@ -13,51 +13,70 @@ const TOOLTIP_LINES = 12;
 
 /**
  * Each line with its value at the cursor, or its latest. Clicking one hides it.
- * @param {Figure} figure @param {number | null} cursor @param {Set<string>} hidden @param {(label: string) => void} onToggle
+ * @param {Figure} figure @param {{axis: XAxis, cursor: Cursor} | null} pointed
+ * @param {(label: string) => boolean} isHidden @param {(label: string) => void} onToggle
  */
-export function legend({ lines, bands = [] }, cursor, hidden, onToggle) {
+export function legend({ lines, bands = [], bare, caveat }, pointed, isHidden, onToggle) {
+  /** @param {Line} line */
+  function reading(line) {
+    if (!pointed) return number(line.values.at(-1));
+    const sample = pointed.axis.sampleAt(line, pointed.cursor);
+    return [number(sample?.mean), sample && aside(whereabouts(sample, pointed.axis, pointed.cursor))];
+  }
   const entries = lines
-    .filter((line) => !line.faint)
+    .filter((line) => !line.faint && !bare)
     .map((line) =>
       h(
         "button",
-        { type: "button", "aria-pressed": !hidden.has(line.label), onclick: () => onToggle(line.label) },
+        { type: "button", "aria-pressed": !isHidden(line.label), onclick: () => onToggle(line.label) },
         swatch(line),
         h("span", { class: "clipped", title: line.label }, line.label),
-        number(cursor === null ? line.values.at(-1) : valueAt(line, cursor)),
+        reading(line),
       ),
     );
   const shaded = [...new Map(bands.map((band) => [band.label, band])).values()];
-  const faults = NON_FINITE.filter(({ value }) => lines.some((line) => line.values.includes(value)));
+  const faults = NON_FINITE.filter(({ value }) =>
+    lines.some((line) => !line.seeds && line.values.includes(value)),
+  );
   return [
     ...entries,
-    ...shaded.map((band) => h("span", {}, swatch(band, "band"), band.label)),
+    ...shaded.map((band) => h("span", {}, swatch(bare ? { color: "muted" } : band, "band"), band.label)),
     ...faults.map(({ value, glyph }) => h("span", { class: "key" }, `${glyph} ${formatNumber(value)}`)),
+    caveat && h("span", { class: "caveat" }, icon("info"), caveat),
   ];
 }
 
-/** @param {Figure} figure @param {XAxis} axis @param {number} step */
-export function tooltip({ lines, spans = [], moments = [] }, axis, step) {
+/** @param {Figure} figure @param {XAxis} axis @param {Cursor} cursor */
+export function tooltip({ lines, spans = [], moments = [] }, axis, cursor) {
+  const { step } = cursor.sample;
   const near = (axis.steps[1] - axis.steps[0]) / 80;
-  const alerts = spans.filter(({ from, to, elsewhere }) =>
-    elsewhere ? Math.abs(from - step) <= near : step >= from - near && step <= (to ?? Infinity),
-  );
-  const present = lines
-    .filter((line) => valueAt(line, step) !== undefined)
-    .sort((a, b) => +!!a.faint - +!!b.faint);
+  const alerts = spans.filter(({ from, to }) => step >= from - near && step <= to + (from === to ? near : 0));
+  const readings = lines
+    .toSorted((a, b) => +!!a.faint - +!!b.faint)
+    .flatMap((line) => {
+      const sample = axis.sampleAt(line, cursor);
+      return sample ? [{ line, sample }] : [];
+    });
+  const shareSteps = readings.every(({ sample }) => !sample.seeds && haveSameSteps(sample, cursor.sample));
+  const heading = [
+    (axis.goesByStep || shareSteps) && stepsOf(cursor.sample).replace(/^./, (first) => first.toUpperCase()),
+    axis.describe(cursor.sample.x),
+  ];
+  const rows = readings.slice(0, TOOLTIP_LINES).map(({ line, sample }) => {
+    const isUnsaid = !heading[0] && sample.first < sample.last && !sample.seeds;
+    const notes = [whereabouts(sample, axis, cursor), isUnsaid && "mean", ...contentsOf(sample, line)];
+    return h(
+      "div",
+      { class: "reading" },
+      swatch(line),
+      h("span", { class: "clipped" }, line.label),
+      number(sample.mean, sample.count > 1 || sample.seeds ? 4 : 6),
+      aside(notes.filter(Boolean).join(", ")),
+    );
+  });
   return [
-    h("div", { class: "strong" }, axis.describe(step)),
-    ...present
-      .slice(0, TOOLTIP_LINES)
-      .map((line) =>
-        h(
-          "div",
-          {},
-          swatch(line),
-          h("span", { class: "clipped" }, line.label),
-          number(valueAt(line, step), 6),
-        ),
-      ),
+    h("div", { class: "strong" }, heading.filter(Boolean).join(" · ")),
+    ...rows,
     ...alerts.slice(0, 3).map(({ severity, label }) => h("div", { class: severity }, icon(severity), label)),
     ...moments
       .filter((moment) => Math.abs(moment.step - step) <= near)
@@ -66,11 +85,39 @@ export function tooltip({ lines, spans = [], moments = [] }, axis, step) {
   ];
 }
 
-/** Undefined where the line has not begun or has ended. @param {Line} line @param {number} step */
-function valueAt({ steps, values }, step) {
-  const outside = step < steps[0] || step > steps[steps.length - 1];
-  return outside ? undefined : values[nearestIndex(steps, step)];
+/** @typedef {Pick<SmoothedSample, "first" | "last">} Steps */
+
+/** @param {Steps} a @param {Steps} b */
+const haveSameSteps = (a, b) => a.first === b.first && a.last === b.last;
+
+/** @param {Steps} steps */
+const stepsOf = ({ first, last }) =>
+  first === last ? `step ${formatCount(first)}` : `mean of steps ${formatCount(first)}–${formatCount(last)}`;
+
+/** Where a sample belongs, if that is not where the cursor is. @param {SmoothedSample} sample @param {XAxis} axis @param {Cursor} cursor */
+function whereabouts(sample, axis, cursor) {
+  if (axis.goesByStep) return haveSameSteps(sample, cursor.sample) ? "" : stepsOf(sample);
+  const place = axis.describe(sample.x);
+  return place === axis.describe(axis.locate(cursor)) && cursor.axis ? "" : place;
 }
+
+/** What a mean was taken over. @param {SmoothedSample} sample @param {Line} line */
+function contentsOf({ first, last, count, mean, low, high, seeds }, line) {
+  const faults = NON_FINITE.filter(
+    ({ value }) =>
+      !Object.is(value, mean) &&
+      line.values.some((own, i) => Object.is(own, value) && line.steps[i] >= first && line.steps[i] <= last),
+  );
+  return [
+    seeds !== undefined && `${seeds === line.seeds ? "" : `${seeds} of `}${plural(line.seeds ?? 0, "seed")}`,
+    !seeds && count > 1 && first === last && `mean of ${formatCount(count)}`,
+    low < high && `${formatNumber(low, 3)} to ${formatNumber(high, 3)}`,
+    ...(line.seeds ? [] : faults.map(({ value }) => `some ${formatNumber(value)}`)),
+  ];
+}
+
+/** @param {string} text */
+const aside = (text) => text && h("span", { class: "aside" }, text);
 
 /** @param {number | undefined} value @param {number} [digits] */
 const number = (value, digits) =>

@@ -1,33 +1,40 @@
 // A metric's shape at a glance, drawn without Plotly.
 
-/** @import { Sparkline } from "../data/types.js" */
+/** @import { Sparkline, WireStroke } from "../data/types.js" */
 import { h, svg } from "../lib/dom.js";
 import { formatNumber, spellOut } from "../lib/format.js";
+import { extent, shareOf } from "./curves.js";
 import { chooseScale, makeScale } from "./scale.js";
 
 const WIDTH = 96;
 const HEIGHT = 22;
 const PAD = 3;
 
-/** @param {Sparkline} sparkline */
-export function sparkline({ metric, role, values: raw }) {
+/** A long metric is its means, over its extremes. @param {Sparkline} sparkline */
+export function sparkline({ metric, role, steps, values: raw, means }) {
   const values = raw.map(Number);
-  const heights = values.map(makeScale(chooseScale(values), values).forward);
-  const finite = heights.filter(Number.isFinite);
-  const low = Math.min(...finite);
-  const span = Math.max(...finite) - low;
+  const { forward } = makeScale(chooseScale(values), values);
+  const heights = extent([values.map(forward)]) ?? [0, 0];
+  const ends = [steps[0], steps[steps.length - 1]];
+  /** @param {number} step */
+  const xOf = (step) => (PAD + (WIDTH - 2 * PAD) * (shareOf(step, ends) || 0)).toFixed(1);
+  /** @param {number} height */
+  const yOf = (height) =>
+    (HEIGHT - PAD - (HEIGHT - 2 * PAD) * (heights[0] < heights[1] ? shareOf(height, heights) : 0.5)).toFixed(
+      1,
+    );
 
-  let line = "";
-  let faults = "";
-  heights.forEach((height, i) => {
-    const x = (PAD + ((WIDTH - 2 * PAD) * i) / Math.max(1, values.length - 1)).toFixed(1);
-    if (Number.isFinite(height)) {
-      const y = HEIGHT - PAD - (HEIGHT - 2 * PAD) * (span ? (height - low) / span : 0.5);
-      line += `${Number.isFinite(heights[i - 1]) ? "L" : "M"}${x} ${y.toFixed(1)}h0`;
-    } else {
-      faults += `M${x} 1v5`;
-    }
-  });
+  /** @param {WireStroke} stroke */
+  function pathOf(stroke) {
+    const own = stroke.values.map(Number).map(forward);
+    const pieces = own.map((height, i) =>
+      Number.isFinite(height)
+        ? `${Number.isFinite(own[i - 1]) ? "L" : "M"}${xOf(stroke.steps[i])} ${yOf(height)}h0`
+        : "",
+    );
+    return pieces.join("");
+  }
+  const faults = steps.filter((_, i) => !Number.isFinite(values[i])).map((step) => `M${xOf(step)} 1v5`);
 
   const last = values.at(-1);
   return h(
@@ -43,8 +50,9 @@ export function sparkline({ metric, role, values: raw }) {
     svg(
       "svg",
       { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true },
-      svg("path", { d: line }),
-      svg("path", { d: faults, class: "fault" }),
+      svg("path", { d: pathOf({ steps, values }), class: means && "extremes" }),
+      means && svg("path", { d: pathOf(means), class: "means" }),
+      svg("path", { d: faults.join(""), class: "fault" }),
     ),
   );
 }

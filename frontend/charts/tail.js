@@ -4,6 +4,7 @@
 /** @import { Scale } from "./scale.js" */
 /** @import { Line } from "./types.js" */
 import { morph, svg } from "../lib/dom.js";
+import { shareOf } from "./curves.js";
 import { themeValue } from "./palette.js";
 import { strokesOf } from "./plot.js";
 
@@ -17,7 +18,6 @@ const CLEARANCE = 2;
  * @property {string} look stands for all of it but the points
  * @property {Line[]} lines
  * @property {Scale} scale
- * @property {number} smoothing
  * @property {{width: number, height: number, margin: Record<"l" | "r" | "t" | "b", number>, xaxis: {range: number[]}, yaxis: {range: number[]}}} layout
  */
 
@@ -62,25 +62,24 @@ export class Tail {
 }
 
 /** Null if a new point is not finite or does not fit. @param {Line} line @param {Line} drawn @param {Drawing} drawing */
-function newPaths(line, drawn, { scale, smoothing, layout }) {
+function newPaths(line, drawn, { lines, scale, layout }) {
   const end = drawn.steps.at(-1) ?? -Infinity;
   const last = line.steps.at(-1) ?? -Infinity;
   if (last === end) return [];
-  const start = line.steps.findLastIndex((step) => step <= end);
-  if (last < end || start < 0) return null;
+  if (last < end || line.steps[0] > end) return null;
 
   const { width, height, margin, xaxis, yaxis } = layout;
-  /** @param {number} value @param {number[]} range */
-  const share = (value, [low, high]) => (value - low) / (high - low);
-  const xs = line.steps
-    .slice(start)
-    .map((step) => margin.l + share(step, xaxis.range) * (width - margin.l - margin.r));
-  if (xs.some((x) => x > width - CLEARANCE)) return null;
-
   const paths = [];
-  for (const stroke of strokesOf(line, scale, smoothing)) {
-    const shares = stroke.heights.slice(start).map((value) => share(value, yaxis.range));
-    if (!shares.every((part) => part >= 0 && part <= 1)) return null;
+  for (const stroke of strokesOf(line, scale, lines.length)) {
+    const start = Math.max(
+      0,
+      stroke.steps.findLastIndex((step) => step <= end),
+    );
+    const xs = stroke.steps
+      .slice(start)
+      .map((step) => margin.l + shareOf(step, xaxis.range) * (width - margin.l - margin.r));
+    const shares = stroke.heights.slice(start).map((value) => shareOf(value, yaxis.range));
+    if (xs.some((x) => x > width - CLEARANCE) || !shares.every((part) => part >= 0 && part <= 1)) return null;
     const points = shares.map((part, i) => [xs[i], margin.t + (1 - part) * (height - margin.t - margin.b)]);
     const look = { stroke: themeValue(line.color), "stroke-width": stroke.width, opacity: stroke.opacity };
     paths.push(svg("polyline", { points: points.join(" "), ...look }));

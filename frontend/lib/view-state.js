@@ -4,9 +4,12 @@
 import { query } from "./address.js";
 
 /**
- * A field's default gives its type, and is left out of the address. A default of null is a number's.
+ * A field's default gives its type, and is left out of the address.
  * @typedef {Record<string, string | number | boolean | null | string[]>} Fields
  */
+
+export const NO_NUMBER = /** @type {number | null} */ (null);
+export const NO_ITEMS = /** @type {string[]} */ ([]);
 
 /** @template {Fields} State */
 export class ViewState {

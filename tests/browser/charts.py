@@ -1,5 +1,7 @@
 """Reading and driving the dashboard's charts."""
 
+from collections import defaultdict
+
 from tests.support.waiting import wait_for
 
 _READ = """element => element.data && {
@@ -28,6 +30,32 @@ class Chart:
     def trace(self, name):
         """The first trace of this name, which for a line is its raw points."""
         return next((trace for trace in self.drawn()["traces"] if trace["name"] == name), None)
+
+    def bold(self, name):
+        """The points of the last trace of this name, which for a line is its average."""
+
+        def find():
+            traces = self.drawn()["traces"]
+            return [trace for trace in traces if (trace["name"], trace["mode"]) == (name, "lines")]
+
+        trace = wait_for(find, f"a line called {name}")[-1]
+        return dict(zip(trace["x"], trace["y"], strict=True))
+
+    def bands(self):
+        """Each band's lowest and highest value by position."""
+        found = []
+        for trace in self.drawn()["traces"]:
+            if trace.get("fill"):
+                edges = defaultdict(list)
+                for x, y in zip(trace["x"], trace["y"], strict=True):
+                    edges[x].append(y)
+                found.append({x: (min(ys), max(ys)) for x, ys in edges.items() if x is not None})
+        return found
+
+    def hover(self, share):
+        self.area.scroll_into_view_if_needed()
+        self.page.mouse.move(*self.point_at(share))
+        return wait_for(self.tooltip.text_content, "a tooltip")
 
     def steps(self, name):
         return (self.trace(name) or {"x": []})["x"]

@@ -1,4 +1,5 @@
 import math
+import struct
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -243,3 +244,43 @@ def test_of_thousands_of_metrics_only_those_in_view_load_and_any_can_be_found_an
     button(page, "Pin layer86/unit4321").click()
     page.goto(f"{server.url}/runs/{run_id}")
     expect(page.locator(".chart h3").first).to_have_text("layer86/unit4321")
+
+
+def test_a_chosen_chart_can_be_shared_as_it_looks_and_saved_as_an_image(new_page, server):
+    rows = [(step, {"a": 1e6 if step == 5 else 1 + wobble(step), "b": 2, "c": 3}) for step in range(100)]
+    page = new_page()
+    page.goto(f"{server.url}/runs/{add_run(server, rows)}")
+    button(page, "Add a chart").click()
+    dialog = page.get_by_role("dialog")
+    for name in "abc":
+        dialog.get_by_label(name, exact=True).check()
+    button(dialog, "Add").click()
+    chart = Chart(page, "a, b, c")
+    expect(chart.scale).to_have_value("log")
+    chart.legend.get_by_role("button").nth(1).click()
+    Chart(page, "c").scale.select_option("symlog")
+
+    # Each field keeps what was typed, though the first is for a while beyond the second.
+    first, last = page.get_by_label("From step"), page.get_by_label("To step")
+    for field, text in [(last, "20"), (first, "50")]:
+        field.fill(text)
+        field.press("Tab")
+    expect(last).to_have_attribute("aria-invalid", "true")
+    assert (first.input_value(), last.input_value()) == ("50", "20")
+    last.fill("80")
+    last.press("Enter")
+    chart.wait_for_range(50, 80)
+
+    other = new_page()
+    other.goto(page.url)
+    assert Chart(other, "a, b, c").drawn() == chart.drawn()
+    assert {trace["name"] for trace in chart.drawn()["traces"]} == {"a", "c"}
+    expect(Chart(other, "c").scale).to_have_value("symlog")
+
+    with page.expect_download() as download:
+        button(page, "Save a, b, c as an image").click()
+    image = download.value.path().read_bytes()
+    assert (download.value.suggested_filename, image[1:4]) == ("a, b, c.png", b"PNG")
+    assert struct.unpack(">II", image[16:24]) == (2000, 1080)
+    button(page, "Remove the chart of a, b, c").click()
+    expect(chart.card).to_have_count(0)

@@ -72,17 +72,28 @@ def test_a_run_can_be_edited_exported_archived_and_deleted(page, server, problem
     dialog = page.get_by_role("dialog")
     button(page, "Edit").click()
     dialog.get_by_label("Name").fill("renamed")
-    dialog.get_by_label("Tags").fill("keep, paper")
+    dialog.get_by_label("Tags").fill("keep\nlr 1e-3, warm")
     dialog.get_by_label("Notes").fill("Best so far")
+    server.api.patch(f"/runs/{run_id}", json={"project": "moved", "tags": ["theirs"]}).raise_for_status()
     button(dialog, "Save").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("renamed")
     expect(page.get_by_role("region", name="Notes")).to_contain_text("Best so far")
-    assert server.get(f"/runs/{run_id}")["tags"] == ["keep", "paper"]
+    edited = server.get(f"/runs/{run_id}")
+    assert (edited["project"], edited["tags"]) == ("moved", ["theirs", "keep", "lr 1e-3, warm"])
 
     open_menu_item(page, "Annotate")
     dialog.get_by_label("Text").fill("new data mix")
     button(dialog, "Annotate").click()
-    expect(page.get_by_role("region", name="Timeline")).to_contain_text("new data mix")
+    timeline = page.get_by_role("region", name="Timeline")
+    expect(timeline).to_contain_text("new data mix")
+    button(timeline, "Edit the annotation").click()
+    dialog.get_by_label("Text").fill("old data mix")
+    dialog.get_by_label("At step").fill("77")
+    button(dialog, "Save").click()
+    expect(timeline).to_contain_text(re.compile("step 77.*old data mix"))
+    button(timeline, "Delete the annotation").click()
+    button(dialog, "Delete").click()
+    expect(timeline).not_to_contain_text("data mix")
 
     with page.expect_download() as download:
         open_menu_item(page, "Export CSV")
@@ -95,6 +106,7 @@ def test_a_run_can_be_edited_exported_archived_and_deleted(page, server, problem
     open_menu_item(page, "Archive")
     expect(page.get_by_text("Archived", exact=True)).to_be_visible()
     open_menu_item(page, "Delete")
+    expect(dialog).to_contain_text("Deleting does not stop the job")
     button(dialog, "Cancel").click()
     assert server.get(f"/runs/{run_id}")["archived"]
     open_menu_item(page, "Delete")
@@ -117,6 +129,40 @@ def test_giving_a_metric_a_role_brings_its_rules_and_its_chart(page, server):
     button(page, "Rules and roles").click()
     button(page, "Reset the role of zzz").click()
     wait_for(lambda: server.get(f"/runs/{run_id}")["role_overrides"] == {})
+
+
+def test_two_role_changes_made_before_either_is_answered_both_hold(page, server):
+    run_id = add_run(server, [(0, {"yyy": 1.0, "zzz": 1.0})])
+    page.goto(f"{server.url}/runs/{run_id}?tab=watching")
+    held = []
+    page.route(f"**/runs/{run_id}", lambda r: held.append(r) if r.request.method == "PATCH" else r.fallback())
+    roles = {"yyy": "entropy", "zzz": "grad_norm"}
+    for metric, role in roles.items():
+        page.get_by_label(f"Role of {metric}", exact=True).select_option(role)
+    wait_for(lambda: page.evaluate("true") and len(held) == 2, "both changes to be sent")
+    for route in held:
+        route.fallback()
+    wait_for(lambda: page.evaluate("true") and server.get(f"/runs/{run_id}")["role_overrides"] == roles)
+
+
+def test_a_traceback_keeps_its_lines_and_fits_a_phone_as_does_the_timeline(new_page, server):
+    lines = ["Traceback (most recent call last):", f'  File "/{"deep/" * 30}train.py", line 9', "    step()"]
+    run_id = add_run(server, healthy_rows(range(3)))
+    event = {"kind": "checkpoint", "text": "/checkpoints/" * 12}
+    server.api.post(f"/runs/{run_id}/events", json=event).raise_for_status()
+    ending = {"status": "failed", "status_reason": "\n".join(["ValueError: no", "", *lines])}
+    server.api.put(f"/runs/{run_id}", json=ending).raise_for_status()
+    page = new_page(viewport={"width": 375, "height": 800})
+    page.goto(f"{server.url}/runs/{run_id}?tab=details")
+
+    reason = page.locator(".status-reason")
+    reason.get_by_text("ValueError: no").click()
+    assert reason.locator("pre").inner_text().splitlines() == lines
+    detail = page.get_by_role("region", name="Timeline").get_by_text(event["text"])
+    for part in (reason, detail):
+        box = part.bounding_box()
+        assert 0 <= box["x"] < box["x"] + box["width"] <= 375
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_a_link_to_a_run_that_has_not_started_waits_for_it(page, server, problems):

@@ -16,7 +16,7 @@ def run_id():
     return new_id()
 
 
-def test_a_rare_success_has_its_true_mean(server, run_id):
+def test_a_rare_success_has_its_true_mean_in_a_series_and_a_sparkline(server, run_id):
     rng = random.Random(0)
     values = [float(rng.random() < 0.1) for _ in range(6000)]
     values[100], values[2048:2112] = math.nan, [math.inf] * 64
@@ -35,6 +35,9 @@ def test_a_rare_success_has_its_true_mean(server, run_id):
     assert both["means"]["values"] == mean["values"]
     assert both["means"]["counts"][:3] == [64, 63, 64]
     assert server.series(run_id, "solved", stat="mean", to_step=50)["values"] == values[:51]
+
+    [line] = server.get("/sparklines", run=run_id)["sparklines"][run_id]
+    assert line["means"]["values"] == pytest.approx(truth(128))
 
 
 def test_since_takes_in_points_that_came_late(server, run_id):

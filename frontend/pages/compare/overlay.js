@@ -1,50 +1,55 @@
-// One metric of several runs or arms, as one figure.
+// Metrics of several runs or arms, as one figure.
 
-/** @import { Band, Figure, Line, Read } from "../../charts/types.js" */
+/** @import { Band, Figure, Line, Read, View } from "../../charts/types.js" */
 /** @import { Arm } from "./arms.js" */
 import { lineStyle } from "../../charts/palette.js";
-import { overSeeds } from "./arms.js";
+import { place } from "../../charts/placing.js";
+import { equallyCoarse, overSeeds } from "./seeds.js";
 
 /**
- * @param {string} metric @param {Arm[]} arms @param {(run: string) => boolean} logsIt @param {Read} read
+ * @param {string[]} metrics @param {Arm[]} arms @param {(run: string, metric: string) => boolean} logs
+ * @param {Read} read @param {View} view
  * @returns {Promise<Figure>}
  */
-export async function overlay(metric, arms, logsIt, read) {
-  const seeds = arms.map((arm) => arm.runs.filter((run) => logsIt(run.id)));
-  const series = await equallyCoarse(
-    seeds.flat().map((run) => run.id),
-    metric,
-    read,
+export async function overlay(metrics, arms, logs, read, view) {
+  const bare = metrics.length === 1;
+  const wanted = metrics
+    .flatMap((metric) =>
+      arms.map((arm) => ({ metric, arm, runs: arm.runs.filter((run) => logs(run.id, metric)) })),
+    )
+    .filter(({ runs }) => runs.length);
+  const loaded = await Promise.all(
+    wanted.map(({ metric, runs }) => Promise.all(runs.map((run) => read({ run: run.id, metric })))),
   );
+  const averaged = arms.some((arm) => arm.runs.length > 1);
+  const { curves, ...placing } = place(loaded.flatMap(equallyCoarse), view, averaged);
 
   /** @type {Line[]} */
   const lines = [];
   /** @type {Band[]} */
   const bands = [];
-  arms.forEach(({ label }, index) => {
-    const style = lineStyle(index);
-    const own = series.splice(0, seeds[index].length);
-    if (own.length === 1) lines.push({ ...own[0], ...style, label });
-    if (own.length <= 1) return;
-    const { mean, low, high } = overSeeds(own);
-    lines.push({ ...mean, ...style, label });
-    bands.push({ label: "min to max", color: style.color, low, high });
-    // The mean passes over a seed that broke, so that seed is drawn by itself, with its marks.
-    own.forEach((seed, i) => {
-      if (seed.values.every(Number.isFinite)) return;
-      lines.push({ ...seed, ...style, label: seeds[index][i].name, faint: true });
+  for (const [index, { metric, arm, runs }] of wanted.entries()) {
+    // The page's legend gives one look to each arm, so a chart of several metrics needs its own.
+    const style = lineStyle(bare ? arm.index : index);
+    const label = bare ? arm.label : `${metric}, ${arm.label}`;
+    const seeds = curves.splice(0, runs.length);
+    if (arm.runs.length === 1) {
+      lines.push({ ...seeds[0], ...style, label });
+      continue;
+    }
+    const { mean, edges } = overSeeds(seeds, placing.axis);
+    lines.push({ ...mean, ...style, label, seeds: arm.runs.length });
+    bands.push({
+      label: "lowest to highest seed, around their mean",
+      line: label,
+      color: style.color,
+      edges,
     });
-  });
-  return { lines, bands };
-}
-
-/** Thinned with the same buckets, since otherwise a long run would look noisier or smoother than a short one. @param {string[]} runs @param {string} metric @param {Read} read */
-async function equallyCoarse(runs, metric, read) {
-  const natural = await Promise.all(runs.map((run) => read({ run, metric })));
-  const bucketWidth = Math.max(0, ...natural.map((series) => series.bucketWidth));
-  return Promise.all(
-    natural.map((series, i) =>
-      series.bucketWidth === bucketWidth ? series : read({ run: runs[i], metric, bucketWidth }),
-    ),
-  );
+    // The mean passes over a seed that broke, so that seed is drawn by itself, with its marks.
+    seeds.forEach((seed, i) => {
+      if (!seed.values.every(Number.isFinite))
+        lines.push({ ...seed, ...style, label: runs[i].name, faint: true });
+    });
+  }
+  return { ...placing, lines, bands, bare };
 }

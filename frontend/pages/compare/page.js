@@ -1,77 +1,70 @@
 // Several runs side by side: overlaid charts, the config keys that differ, and gains by arm.
 
-/** @import { Panel } from "../../charts/types.js" */
+/** @import { Plan } from "../../charts/key-charts.js" */
 /** @import { Metric, Run } from "../../data/types.js" */
-/** @import { Params } from "../../lib/address.js" */
 /** @import { PageContext } from "../../shell/router.js" */
 /** @import { Arm } from "./arms.js" */
 import { Board } from "../../charts/board.js";
+import { chosenCharts } from "../../charts/chosen.js";
 import { Gallery, sectionsByPrefix } from "../../charts/gallery.js";
-import { keyCharts } from "../../charts/key-charts.js";
+import { keyCharts, singleChart } from "../../charts/key-charts.js";
+import { linePanel } from "../../charts/line-chart.js";
 import { lineStyle, swatch } from "../../charts/palette.js";
 import { viewControls } from "../../charts/view-controls.js";
 import { runs } from "../../data/api.js";
 import { isNotFound } from "../../data/http.js";
 import { Resource } from "../../data/resource.js";
-import { query, runLink } from "../../lib/address.js";
-import { matcher } from "../../lib/collections.js";
+import { runLink } from "../../lib/address.js";
+import { matcher, toggled } from "../../lib/collections.js";
 import { arrange, h, morph } from "../../lib/dom.js";
 import { plural } from "../../lib/format.js";
-import { severityBadge } from "../../ui/badges.js";
-import { button, iconButton, inline, picker, searchBox, tabs } from "../../ui/controls.js";
+import { ViewState } from "../../lib/view-state.js";
+import { runName, severityBadge } from "../../ui/badges.js";
+import { button, iconButton, inline, picker, tabs } from "../../ui/controls.js";
 import { icon } from "../../ui/icons.js";
 import { card, pageHeading, row, table } from "../../ui/layout.js";
 import { pickRuns } from "../../ui/run-picker.js";
+import { savedViews } from "../../ui/saved-views.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
-import { armsOf, differences, runLabel } from "./arms.js";
+import { armsOf, differences, RUN_GROUP, runLabel } from "./arms.js";
 import { GainsTab } from "./gains.js";
 import { overlay } from "./overlay.js";
+import { COMPARE_FIELDS } from "./state.js";
 
 /** @typedef {{runs: Run[], missing: string[], metrics: Metric[], logs: (run: string, metric: string) => boolean}} Compared */
 
-const chosenIds = () => [...new Set(query.all("run"))];
-
 /** @param {PageContext} page */
 export function mount({ outlet, signal, setTitle }) {
+  const state = new ViewState(COMPARE_FIELDS, render);
   const compared = new Resource({
-    load: () => loadCompared(chosenIds()),
+    load: () => loadCompared(state.now.run),
     staleWhen: (change) =>
-      chosenIds().some((id) => change.touches(id, "metrics", "run", "alerts", "deleted")),
+      state.now.run.some((id) => change.touches(id, "metrics", "run", "alerts", "deleted")),
     onSettled: render,
     interval: 2000,
     signal,
   });
-  const board = new Board(signal);
-  const gallery = new Gallery(board);
-  const gains = new GainsTab(update);
+  const gallery = new Gallery(new Board(state, signal));
+  const gains = new GainsTab(state, render);
   const [top, toolbar, otherTab] = [h("div"), h("div", { class: "toolbar sticky" }), h("div")];
-  // Runs share steps, but not clocks or counters.
-  board.setView({ x: "" });
-  board.addEventListener("view", render);
   signal.addEventListener("abort", () => gains.close());
   setTitle("Compare");
   render();
 
-  /** @param {Params} [changes] */
-  function update(changes = {}) {
-    query.set(changes);
-    render();
-  }
-
   /** @param {string[]} ids */
   function choose(ids) {
-    query.set({ run: ids });
+    state.set({ run: ids });
     return compared.reload();
   }
 
   function render() {
     morph(top, whenLoaded(compared, "the runs", heading));
     const { value } = compared;
-    const tab = query.get("tab");
+    const { tab, group } = state.now;
     if (tab !== "gains") gains.close();
     if (!value?.runs.length) return arrange(outlet, [top]);
 
-    const arms = armsOf(value.runs, query.get("group"));
+    const arms = armsOf(value.runs, group);
     const key = keyCharts(value.metrics, {}).flatMap((plan) => plan.lines);
     const others = value.metrics.map(({ name }) => name).filter((name) => !key.includes(name));
     if (tab === "config") morph(otherTab, configTab(value.runs));
@@ -82,7 +75,7 @@ export function mount({ outlet, signal, setTitle }) {
 
   /** @param {Compared} compared */
   function heading({ runs, missing }) {
-    const pick = button([icon("plus"), "Choose runs"], () => pickRuns(chosenIds(), choose));
+    const pick = button([icon("plus"), "Choose runs"], () => pickRuns(state.now.run, choose));
     const lacking = missing.length ? `Not found: ${missing.join(", ")}.` : "";
     if (!runs.length) {
       return [
@@ -95,18 +88,16 @@ export function mount({ outlet, signal, setTitle }) {
       ];
     }
     const keys = differences(runs).map(({ key }) => key);
-    const group = picker("Group by", [["", "Nothing"], ...keys], query.get("group"), (key) =>
-      update({ group: key }),
-    );
     const count = h("span", { class: "counter" }, keys.length);
     return [
       pageHeading(
         "Compare",
         [plural(runs.length, "run"), lacking && `. ${lacking}`],
-        inline("Group by", group),
+        groupPickers(runs.some((run) => run.group) ? [RUN_GROUP, ...keys] : keys),
+        savedViews(),
         pick,
       ),
-      chips(armsOf(runs, query.get("group"))),
+      chips(armsOf(runs, state.now.group)),
       tabs(
         "Sections of the comparison",
         [
@@ -114,29 +105,51 @@ export function mount({ outlet, signal, setTitle }) {
           ["config", ["Config", count]],
           ["gains", "Gains"],
         ],
-        query.get("tab"),
-        (tab) => update({ tab }),
+        state.now.tab,
+        (tab) => state.set({ tab }),
       ),
     ];
   }
 
+  /** One for each key in use, and one to add the next. @param {string[]} keys */
+  function groupPickers(keys) {
+    const { group } = state.now;
+    const unused = keys.filter((key) => !group.includes(key));
+    const slots = unused.length || !group.length ? [...group, ""] : group;
+    return slots.map((chosen, i) => {
+      const label = i ? "Then by" : "Group by";
+      /** @type {[string, string][]} */
+      const choices = keys
+        .filter((key) => key === chosen || unused.includes(key))
+        .map((key) => [key, key === RUN_GROUP ? "Run group" : key]);
+      /** @param {string} key */
+      const regroup = (key) => state.set({ group: slots.with(i, key), off: [] });
+      return inline(label, picker(label, [["", "Nothing"], ...choices], chosen, regroup));
+    });
+  }
+
   /** The legend for all of the page's charts. @param {Arm[]} arms */
   function chips(arms) {
-    const grouped = query.get("group");
-    const items = arms.map(({ label, runs }, index) => {
-      const without = () => choose(chosenIds().filter((id) => !runs.some((run) => run.id === id)));
+    const { group, off } = state.now;
+    const items = arms.map(({ label, runs, index }) => {
+      const without = () => choose(state.now.run.filter((id) => !runs.some((run) => run.id === id)));
       const [run] = runs;
       return h(
         "li",
         { "data-key": label },
-        swatch(lineStyle(index)),
-        grouped
+        button(swatch(lineStyle(index)), () => state.set({ off: toggled(off, label) }), {
+          class: "icon-button",
+          "aria-label": `Show ${label}`,
+          "aria-pressed": !off.includes(label),
+          title: "Show or hide in the charts",
+        }),
+        group.length
           ? [
               h("span", { class: "clipped" }, label),
               h("span", { class: "muted nowrap" }, plural(runs.length, "seed")),
             ]
           : [
-              h("a", { class: "clipped", href: runLink(run.id), title: label }, label),
+              h("a", { href: runLink(run.id) }, runName({ ...run, name: label })),
               run.health !== "ok" && severityBadge(run.health),
             ],
         iconButton("close", `Remove ${label}`, without),
@@ -147,21 +160,17 @@ export function mount({ outlet, signal, setTitle }) {
 
   /** @param {Arm[]} arms @param {string[]} key @param {string[]} others @param {Compared["logs"]} logs */
   function showCharts(arms, key, others, logs) {
-    const matches = matcher(query.get("search"));
-    /** @param {string} metric @returns {Panel} */
-    const toPanel = (metric) => ({
-      key: `metric:${metric}`,
-      title: metric,
-      bare: true,
-      figure: (read) => overlay(metric, arms, (run) => logs(run, metric), read),
-    });
-    morph(
-      toolbar,
-      searchBox("Search metrics", query.get("search"), (search) => update({ search })),
-      viewControls(board),
-    );
+    const matches = matcher(state.now.search);
+    const shown = arms.filter(({ label }) => !state.now.off.includes(label));
+    /** @param {Plan | string} item */
+    const toPanel = (item) => {
+      const { key, title, lines, actions } = typeof item === "string" ? singleChart(item) : item;
+      return linePanel({ key, title, actions }, (read, view) => overlay(lines, shown, logs, read, view));
+    };
+    morph(toolbar, viewControls(state, [...key, ...others]));
     gallery.show(
       [
+        chosenCharts(state, [...key, ...others]),
         { key: "key", title: "Key metrics", items: key.filter(matches) },
         ...sectionsByPrefix(others.filter(matches)),
       ],

@@ -3,13 +3,17 @@
 /** @import { Panel } from "../../charts/types.js" */
 /** @import { Definition, Finding, Metric, Run } from "../../data/types.js" */
 import { Board } from "../../charts/board.js";
+import { linePanel } from "../../charts/line-chart.js";
 import { lineStyle } from "../../charts/palette.js";
+import { place } from "../../charts/placing.js";
+import { CHART_FIELDS } from "../../charts/view.js";
 import { rules, runs } from "../../data/api.js";
 import { describeError } from "../../data/http.js";
 import { query } from "../../lib/address.js";
 import { arrange, h, morph } from "../../lib/dom.js";
 import { formatCount, plural } from "../../lib/format.js";
 import { paced } from "../../lib/timing.js";
+import { ViewState } from "../../lib/view-state.js";
 import { button } from "../../ui/controls.js";
 import { card, note } from "../../ui/layout.js";
 import { pickRuns } from "../../ui/run-picker.js";
@@ -28,6 +32,7 @@ export class Backtest {
   metricNames = [];
   /** @type {Subject[] | undefined} */
   #subjects;
+  /** @type {Board} */
   #board;
   #draft;
   #onRunsLoaded;
@@ -37,8 +42,9 @@ export class Backtest {
    * @param {() => void} onRunsLoaded @param {AbortSignal} signal
    */
   constructor(draft, onRunsLoaded, signal) {
-    this.#board = new Board(signal);
-    this.#board.setView({ smoothing: 0 }); // Rules judge raw values.
+    // Rules judge raw values.
+    const state = new ViewState({ ...CHART_FIELDS, smooth: 0 }, () => this.#board.redraw());
+    this.#board = new Board(state, signal);
     this.#draft = draft;
     this.#onRunsLoaded = onRunsLoaded;
     /** Tries the draft again, soon. */
@@ -82,7 +88,7 @@ export class Backtest {
     this.#say(summary, false, panels.flat());
   }
 
-  /** @param {string} message @param {boolean} [isProblem] @param {Panel[]} [panels] */
+  /** @param {string} message @param {boolean} [isProblem] @param {Panel<any>[]} [panels] */
   #say(message, isProblem = false, panels = []) {
     /** @param {string[]} ids */
     const choose = (ids) => {
@@ -114,7 +120,7 @@ async function loadSubjects() {
 /**
  * No chart if the run lacks what the rule reads.
  * @param {Subject} subject @param {{name: string, definition: Definition}} draft @param {Finding[]} findings
- * @returns {Promise<Panel[]>}
+ * @returns {Promise<Panel<any>[]>}
  */
 async function toPanel({ run, metrics }, { name, definition: { when = {} } }, findings) {
   const blamed = findings.flatMap(({ metric }) => metric ?? []);
@@ -132,21 +138,19 @@ async function toPanel({ run, metrics }, { name, definition: { when = {} } }, fi
   const levels = limits.map((label) => ({ value: Number(when[label]), label, essential: true }));
   const spans = findings.map(({ onset_step, resolved_step, severity, message }) => ({
     from: onset_step,
-    to: resolved_step,
+    to: resolved_step ?? Infinity,
     severity,
     label: message,
   }));
-  /** @type {Panel["figure"]} */
-  async function figure(read) {
-    const series = await Promise.all(shown.map((metric) => read({ run: run.id, metric })));
-    return {
-      lines: series.map((points, i) => ({ ...points, ...lineStyle(i), label: shown[i] })),
-      spans,
-      levels,
-    };
-  }
   const outcome = findings.length ? `first at step ${formatCount(findings[0].step)}` : "quiet";
-  return [{ key: run.id, title: `${run.name}: ${outcome}`, severity: findings[0]?.severity, figure }];
+  const heading = { key: run.id, title: `${run.name}: ${outcome}`, severity: findings[0]?.severity };
+  const panel = linePanel(heading, async (read, view) => {
+    const series = await Promise.all(shown.map((metric) => read({ run: run.id, metric })));
+    const { curves, ...placing } = place(series, view);
+    const lines = curves.map((curve, i) => ({ ...curve, ...lineStyle(i), label: shown[i] }));
+    return { ...placing, lines, spans, levels };
+  });
+  return [panel];
 }
 
 /** Whether a condition, or any part of a joined one, reads the metric. @param {Metric} metric @param {Record<string, unknown>} when @returns {boolean} */

@@ -1,49 +1,51 @@
 // The run page's charts: the incident's evidence, the key ones, then every other metric.
 
-/** @import { Board } from "../../charts/board.js" */
-/** @import { Panel } from "../../charts/types.js" */
-/** @import { Alert, Metric, Timeline } from "../../data/types.js" */
-/** @import { Params } from "../../lib/address.js" */
-/** @import { Backdrop } from "./figure.js" */
 /** @import { Plan } from "../../charts/key-charts.js" */
+/** @import { Alert, Metric, Timeline } from "../../data/types.js" */
+/** @import { Backdrop } from "./figure.js" */
 /** @import { RunModel } from "./model.js" */
+/** @import { RunState } from "./state.js" */
+import { Board } from "../../charts/board.js";
+import { chosenCharts } from "../../charts/chosen.js";
 import { Gallery, sectionsByPrefix } from "../../charts/gallery.js";
 import { keyCharts, metricsOf, singleChart } from "../../charts/key-charts.js";
+import { linePanel } from "../../charts/line-chart.js";
+import { zoomed } from "../../charts/view.js";
 import { viewControls } from "../../charts/view-controls.js";
-import { query } from "../../lib/address.js";
 import { matcher, toggled } from "../../lib/collections.js";
 import { h, morph } from "../../lib/dom.js";
 import { plural } from "../../lib/format.js";
 import { recall, remember } from "../../lib/preferences.js";
-import { checkbox, inline, picker, searchBox } from "../../ui/controls.js";
+import { button, checkbox, iconButton, picker } from "../../ui/controls.js";
+import { icon } from "../../ui/icons.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
-import { momentsOf, runFigure, suspectsOf } from "./figure.js";
+import { supersededAttempt, suspectsOf } from "./alert-spans.js";
+import { momentsOf, runFigure } from "./figure.js";
 import { leadingIncident } from "./incident-card.js";
 
-const MOST_X_METRICS = 100;
 const MOST_ATTEMPTS = 5;
-/** Names of metrics that count work done, which make good x axes and are offered first. */
-const COUNTER = /token|epoch|sample|frame|episode|step|iter|flop/i;
 
 export class ChartsTab {
   #toolbar = h("div", { class: "toolbar sticky" });
   #placeholder = h("div");
+  #notice = h("div");
   #gallery;
   #model;
-  #board;
+  #state;
   /** What the gallery was last built from. @type {unknown[]} */
   #inputs = [];
 
-  /** @param {RunModel} model @param {Board} board */
-  constructor(model, board) {
+  /** @param {RunModel} model @param {RunState} state @param {AbortSignal} signal */
+  constructor(model, state, signal) {
     this.#model = model;
-    this.#board = board;
-    this.#gallery = new Gallery(board);
-    this.element = h("div", {}, this.#toolbar, this.#placeholder, this.#gallery.element);
+    this.#state = state;
+    this.#gallery = new Gallery(new Board(state, signal));
+    this.element = h("div", {}, this.#toolbar, this.#placeholder, this.#notice, this.#gallery.element);
   }
 
   render() {
     const { run, metrics, incidents, watchers, timeline } = this.#model;
+    const view = this.#state.now;
     morph(
       this.#placeholder,
       whenLoaded(metrics, "the metrics", () => null),
@@ -53,7 +55,12 @@ export class ChartsTab {
 
     const history = timeline.value ?? { events: [], attempts: [] };
     const alerts = incidents.value?.flatMap((incident) => incident.alerts) ?? [];
-    const earlier = history.attempts.slice(0, -1).slice(-MOST_ATTEMPTS);
+    const linked = alerts.filter(({ id }) => String(id) === view.alert);
+    const attempt = supersededAttempt(linked[0], history);
+    const earlier = view.superseded ? history.attempts.slice(0, -1).slice(-MOST_ATTEMPTS) : [];
+    const relevant = [...linked, ...alerts].filter(
+      (alert) => supersededAttempt(alert, history) === attempt || alert.attempt === attempt,
+    );
     /** @type {Backdrop} */
     const backdrop = {
       run: run.value.id,
@@ -62,27 +69,47 @@ export class ChartsTab {
         (source) => source.thresholds,
       ),
       moments: momentsOf(history),
-      rank: query.number("rank"),
-      suspects: query.get("rank") ? [] : suspectsOf(alerts, metrics.value),
-      attempts: query.get("superseded") ? earlier.map(({ number }) => number) : [],
+      rank: view.rank,
+      lowestRanks: new Map(
+        view.rank === null ? [] : metrics.value.map(({ name, ranks }) => [name, ranks[0]]),
+      ),
+      suspects: view.rank === null ? suspectsOf(relevant, metrics.value) : [],
+      attempt,
+      earlier: earlier.map(({ number }) => number).filter((number) => number !== attempt),
     };
 
     // The run itself changes every second, and the charts need not be rebuilt for that.
-    const inputs = [metrics.value, location.search, JSON.stringify([backdrop, run.value.config, this.#pins])];
+    const inputs = [metrics.value, view, JSON.stringify([backdrop, run.value.config, this.#pins])];
     if (inputs.every((input, i) => input === this.#inputs[i])) return;
     this.#inputs = inputs;
     morph(this.#toolbar, metrics.value.length > 0 && this.#controls(metrics.value, history));
+    morph(this.#notice, attempt && this.#attemptNotice(attempt));
     this.#showCharts(metrics.value, keyCharts(metrics.value, run.value.config), backdrop);
+  }
+
+  /** @param {number} attempt */
+  #attemptNotice(attempt) {
+    return h(
+      "p",
+      { class: "attempt-notice", role: "note" },
+      icon("info"),
+      h(
+        "span",
+        {},
+        `These charts show attempt ${attempt}, which raised this alert. A restart has superseded it.`,
+      ),
+      button("Show the run as it is now", () => this.#state.set({ alert: "", ...zoomed(null) })),
+    );
   }
 
   /** @param {Metric[]} metrics @param {Plan[]} keyPlans @param {Backdrop} backdrop */
   #showCharts(metrics, keyPlans, backdrop) {
-    const search = query.get("search");
+    const { search, alert: linked } = this.#state.now;
     const matches = matcher(search);
     const pins = this.#pins;
     const firing = backdrop.incidents.flatMap((incident) => incident.alerts).filter(isFiring);
-    const incident = leadingIncident(backdrop.incidents, query.get("alert"));
-    const leading = incident?.alerts[0];
+    const incident = leadingIncident(backdrop.incidents, linked);
+    const leading = incident?.alerts.find(({ id }) => String(id) === linked) ?? incident?.alerts[0];
     const evidence = [leading, incident?.signals[0], ...(leading?.thresholds ?? [])].map(
       (source) => source?.metric,
     );
@@ -110,19 +137,23 @@ export class ChartsTab {
     ].sort((a, b) => Number(isEvidence(b)) - Number(isEvidence(a)));
     const others = sectionsByPrefix(names.filter((name) => !covered.has(name) && !isPromoted(name)));
 
-    /** @param {Plan | string} item @returns {Panel} */
+    /** @param {Plan | string} item */
     const toPanel = (item) => {
       const plan = typeof item === "string" ? singleChart(item) : item;
-      return {
-        key: plan.key,
-        title: plan.title,
-        severity: severityOf(plan),
-        pin: { pinned: pins.includes(plan.key), toggle: () => this.#togglePin(plan.key) },
-        figure: (read) => runFigure(plan, backdrop, read),
-      };
+      const { key, title } = plan;
+      const pin = () => this.#togglePin(key);
+      const actions =
+        plan.actions ?? iconButton("pin", `Pin ${title}`, pin, { "aria-pressed": pins.includes(key) });
+      return linePanel({ key, title, severity: severityOf(plan), actions }, (read, view) =>
+        runFigure(plan, backdrop, read, view),
+      );
     };
     this.#gallery.show(
       [
+        chosenCharts(
+          this.#state,
+          metrics.map(({ name }) => name),
+        ),
         {
           key: "pinned",
           title: "Pinned",
@@ -149,33 +180,21 @@ export class ChartsTab {
 
   /** @param {Metric[]} metrics @param {Timeline} timeline */
   #controls(metrics, { attempts }) {
-    const board = this.#board;
+    const state = this.#state;
     const ranks = [...new Set(metrics.flatMap((metric) => metric.ranks))].sort((a, b) => a - b);
-    const names = metrics.map(({ name }) => name);
-    const xMetrics = [...new Set([...names.filter((name) => COUNTER.test(name)), ...names])].slice(
-      0,
-      MOST_X_METRICS,
-    );
-    const xAxis = picker(
-      "X axis",
-      [["", "Step"], ["time", "Time"], ...xMetrics.map((name) => pair(`metric:${name}`, name))],
-      board.view.x,
-      (x) => board.setView({ x }),
-    );
     const rank = picker(
       "Rank",
       [["", "Lowest rank"], ...ranks.map((number) => pair(`${number}`, `Rank ${number}`))],
-      query.get("rank"),
-      (value) => this.#update({ rank: value }),
+      `${state.now.rank ?? ""}`,
+      (value) => state.set({ rank: value ? Number(value) : null }),
     );
-    return [
-      searchBox("Search metrics", query.get("search"), (search) => this.#update({ search })),
-      inline("X axis", xAxis),
+    return viewControls(
+      state,
+      metrics.map(({ name }) => name),
       ranks.length > 1 && rank,
       attempts.length > 1 &&
-        checkbox("Superseded attempts", !!query.get("superseded"), (on) => this.#update({ superseded: on })),
-      viewControls(board),
-    ];
+        checkbox("Superseded attempts", state.now.superseded, (superseded) => state.set({ superseded })),
+    );
   }
 
   /** Pins are remembered for the whole project, whose runs tend to log the same metrics. @returns {string[]} */
@@ -186,12 +205,6 @@ export class ChartsTab {
   /** @param {string} key */
   #togglePin(key) {
     remember(`pins.${this.#model.run.value?.project}`, JSON.stringify(toggled(this.#pins, key)));
-    this.render();
-  }
-
-  /** @param {Params} changes */
-  #update(changes) {
-    query.set(changes);
     this.render();
   }
 }

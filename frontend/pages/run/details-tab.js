@@ -2,22 +2,22 @@
 
 /** @import { RunDetail, Timeline } from "../../data/types.js" */
 /** @import { RunModel } from "./model.js" */
-import { query } from "../../lib/address.js";
+/** @import { RunState } from "./state.js" */
+import { canEdit } from "../../data/session.js";
 import { flatten, matcher } from "../../lib/collections.js";
 import { h } from "../../lib/dom.js";
 import { formatCount, formatTime, humanize, naturalOrder, plural } from "../../lib/format.js";
-import { copyButton, searchBox } from "../../ui/controls.js";
-import { card, note, row, table } from "../../ui/layout.js";
+import { copyButton, iconButton, searchBox } from "../../ui/controls.js";
+import { card, note } from "../../ui/layout.js";
 import { whenLoaded } from "../../ui/states.js";
+import { editAnnotation, removeAnnotation } from "./actions.js";
+import { longText } from "./long-text.js";
 
 const MOST_EVENTS = 100;
 
-/** @param {RunDetail} run @param {RunModel} model @param {() => void} render */
-export function detailsTab(run, model, render) {
-  const search = searchBox("Search config", query.get("config"), (config) => {
-    query.set({ config });
-    render();
-  });
+/** @param {RunDetail} run @param {RunModel} model @param {RunState} state */
+export function detailsTab(run, model, state) {
+  const search = searchBox("Search config", state.now.config, (config) => state.set({ config }));
   const about = {
     id: run.id,
     source: run.source,
@@ -33,7 +33,7 @@ export function detailsTab(run, model, render) {
       [search, copyButton(JSON.stringify(run.config, null, 2), "Copy the config as JSON")],
       settings(
         [...flatten(run.config)].sort(([a], [b]) => naturalOrder(a, b)),
-        query.get("config"),
+        state.now.config,
       ),
     ),
     h(
@@ -41,7 +41,11 @@ export function detailsTab(run, model, render) {
       { class: "stack" },
       run.notes && card("Notes", null, h("p", { class: "notes" }, run.notes)),
       card("Environment", null, settings([...flatten(about)], "")),
-      card("Timeline", null, whenLoaded(model.timeline, "the timeline", history)),
+      card(
+        "Timeline",
+        null,
+        whenLoaded(model.timeline, "the timeline", (timeline) => history(timeline, run)),
+      ),
     ),
   );
 }
@@ -58,36 +62,47 @@ function settings(entries, search) {
   );
 }
 
-/** @param {Timeline} timeline */
-function history({ events, attempts }) {
+/** @param {Timeline} timeline @param {RunDetail} run */
+function history({ events, attempts }, run) {
   const entries = [
     ...attempts.map(({ number, started, first_step, ranks }) => ({
+      key: `attempt ${number}`,
       time: started,
       step: first_step,
       what: `Attempt ${number}`,
       text: ranks.length > 1 ? plural(ranks.length, "rank") : "",
+      by: null,
+      actions: null,
     })),
-    ...events.map(({ kind, time, step, text, by }) => ({
-      time,
-      step,
-      what: humanize(kind),
-      text: [text, by && `by ${by}`].filter(Boolean).join(", "),
+    ...events.map((event) => ({
+      ...event,
+      key: `event ${event.id}`,
+      what: humanize(event.kind),
+      actions: event.kind === "annotation" &&
+        canEdit() && [
+          iconButton("edit", "Edit the annotation", () => editAnnotation(run, event)),
+          iconButton("close", "Delete the annotation", () => removeAnnotation(run, event)),
+        ],
     })),
   ].sort((a, b) => b.time - a.time);
   if (!entries.length) return note("Nothing has happened yet.");
-  const rows = entries
-    .slice(0, MOST_EVENTS)
-    .map(({ time, step, what, text }, i) =>
-      row(
-        i,
-        h("span", { class: "nowrap" }, formatTime(time)),
-        step !== null && formatCount(step),
-        what,
-        text,
+  const items = entries.slice(0, MOST_EVENTS).map(({ key, time, step, what, text, by, actions }) => {
+    const facts = [step !== null && `step ${formatCount(step)}`, formatTime(time), by && `by ${by}`];
+    return h(
+      "li",
+      { "data-key": key },
+      h(
+        "div",
+        {},
+        h("span", { class: "strong" }, what),
+        h("span", { class: "detail" }, facts.filter(Boolean).join(" · ")),
+        actions,
       ),
+      text && longText(text),
     );
+  });
   return [
-    table("Events", ["Time", "Step", "Event", "Detail"], rows),
+    h("ol", { class: "timeline" }, items),
     entries.length > MOST_EVENTS &&
       note(`The latest ${MOST_EVENTS} of ${formatCount(entries.length)} events.`),
   ];

@@ -1,12 +1,13 @@
 // Builds a run chart's figure: its series, with the run's alerts, thresholds and events in place.
 
-/** @import { Band, Figure, Level, Line, Moment, Read, Span } from "../../charts/types.js" */
-/** @import { Series } from "../../data/series.js" */
-/** @import { Alert, Incident, Metric, Threshold, Timeline } from "../../data/types.js" */
 /** @import { Plan } from "../../charts/key-charts.js" */
+/** @import { Band, Curve, Figure, Level, Line, Moment, Read, View } from "../../charts/types.js" */
+/** @import { Incident, Threshold, Timeline } from "../../data/types.js" */
 import { interpolate } from "../../charts/curves.js";
 import { metricsOf } from "../../charts/key-charts.js";
 import { lineStyle } from "../../charts/palette.js";
+import { place } from "../../charts/placing.js";
+import { spansOf } from "./alert-spans.js";
 
 const MOST_SUSPECTS = 3;
 
@@ -17,63 +18,47 @@ const MOST_SUSPECTS = 3;
  * @property {Threshold[]} thresholds
  * @property {Moment[]} moments
  * @property {number | null} rank null for each metric's lowest
+ * @property {Map<string, number>} lowestRanks by metric, if a rank was chosen
  * @property {{metric: string, rank: number}[]} suspects ranks that an alert blames, and that would not be shown
- * @property {number[]} attempts earlier attempts to show behind the current line
+ * @property {number | undefined} attempt a superseded attempt to show in place of the current line
+ * @property {number[]} earlier attempts to show behind it
+ */
+/**
+ * A series to read. One that only gives a band has no `look`.
+ * @typedef {{metric: string, label: string, rank: number | null, attempt?: number, extra?: boolean, look?: Omit<Line, keyof Curve | "label">}} Wanted
  */
 
-/** @param {Plan} plan @param {Backdrop} backdrop @param {Read} read @returns {Promise<Figure>} */
-export async function runFigure(
-  plan,
-  { run, incidents, thresholds, moments, rank, suspects, attempts },
-  read,
-) {
-  /** @param {string} metric @param {number} [attempt] */
-  const series = (metric, attempt) => read({ run, metric, rank, attempt });
-  /** @param {string} metric */
-  const styleOf = (metric) => lineStyle(plan.lines.indexOf(metric));
-  /** @param {Promise<Series>} points @param {Omit<Line, "steps" | "values" | "x">} look @returns {Promise<Line>} */
-  const line = async (points, look) => ({ ...(await points), ...look });
-
-  const lines = [
-    ...plan.lines.flatMap((metric) =>
-      attempts.map((number) =>
-        line(series(metric, number), { label: `${metric}, attempt ${number}`, color: "muted", faint: true }),
-      ),
-    ),
-    ...plan.lines.map((metric) => line(series(metric), { label: metric, ...styleOf(metric) })),
-    ...suspects
-      .filter(({ metric }) => plan.lines.includes(metric))
-      .slice(0, MOST_SUSPECTS)
-      .map((suspect, i) =>
-        line(read({ run, ...suspect }), {
-          label: `${suspect.metric}, rank ${suspect.rank}`,
-          ...lineStyle(plan.lines.length + i),
-        }),
-      ),
-    ...(plan.limits ?? []).map((metric) =>
-      line(series(metric), { label: metric, color: "muted", dash: "dash", exact: true }),
-    ),
-  ];
-  const bands = (plan.bands ?? []).map(async (band) => {
-    const { color } = styleOf(band.around);
-    if ("deviation" in band) {
-      return deviationBand(color, ...(await Promise.all([series(band.around), series(band.deviation)])));
-    }
-    const [low, high] = await Promise.all([series(band.low), series(band.high)]);
-    return { label: "min to max", color, low, high };
+/** @param {Plan} plan @param {Backdrop} backdrop @param {Read} read @param {View} view @returns {Promise<Figure>} */
+export async function runFigure(plan, backdrop, read, view) {
+  const { run, incidents, thresholds, moments, lowestRanks } = backdrop;
+  /** @param {Wanted} one */
+  const load = async (one) => ({
+    ...one,
+    ...(await read({ run, metric: one.metric, rank: one.rank, attempt: one.attempt })),
   });
+  const { curves, ...placing } = place(await Promise.all(wantedFor(plan, backdrop).map(load)), view);
+  const lines = curves.flatMap((curve) => (curve.look ? [{ ...curve, ...curve.look }] : []));
+  const main = new Map(curves.filter(({ extra }) => !extra).map((curve) => [curve.metric, curve]));
+  /** @param {string} metric */
+  const samplesOf = (metric) => main.get(metric)?.samples ?? [];
 
   const own = metricsOf(plan);
-  const [loadedLines, loadedBands] = await Promise.all([Promise.all(lines), Promise.all(bands)]);
   /** A threshold may only repeat a limit that the run logs. @param {number} value */
   const isDrawn = (value) =>
-    loadedLines.some(
+    lines.some(
       ({ exact, values }) => exact && Math.abs(values[values.length - 1] - value) <= Math.abs(value) / 100,
     );
   return {
-    lines: loadedLines,
-    bands: loadedBands,
-    spans: incidents.flatMap((incident) => spansOf(incident, own)),
+    ...placing,
+    lines,
+    bands: plan.bands?.map((band) => ({
+      line: band.around,
+      color: lineStyle(plan.lines.indexOf(band.around)).color,
+      ...("deviation" in band
+        ? deviationBand(samplesOf(band.around), samplesOf(band.deviation))
+        : rangeBand(samplesOf(band.low), samplesOf(band.high))),
+    })),
+    spans: incidents.flatMap((incident) => spansOf(incident, curves, lowestRanks)),
     levels: levelsOf(
       plan,
       thresholds.filter(({ metric, value }) => own.includes(metric) && !isDrawn(Number(value))),
@@ -82,15 +67,35 @@ export async function runFigure(
   };
 }
 
-/** A chart shows each metric's lowest rank, which may look fine while another is NaN. @param {Alert[]} alerts @param {Metric[]} metrics */
-export function suspectsOf(alerts, metrics) {
-  const blaming = alerts.filter(({ rank }) => rank !== null);
-  return metrics.flatMap(({ name, ranks }) =>
-    ranks
-      .slice(1)
-      .filter((rank) => blaming.some((alert) => alert.metric === name && alert.rank === rank))
-      .map((rank) => ({ metric: name, rank })),
-  );
+/** @param {Plan} plan @param {Backdrop} backdrop @returns {Wanted[]} */
+function wantedFor(plan, { rank, suspects, attempt, earlier }) {
+  const { lines, limits = [] } = plan;
+  /** @param {string} metric @param {Wanted["look"]} [look] */
+  const main = (metric, look) => ({ metric, label: metric, rank, attempt, look });
+  return [
+    ...lines.flatMap((metric) =>
+      earlier.map((number) => ({
+        ...main(metric, { color: "muted", faint: true }),
+        label: `${metric}, attempt ${number}`,
+        attempt: number,
+        extra: true,
+      })),
+    ),
+    ...lines.map((metric, i) => main(metric, lineStyle(i))),
+    ...suspects
+      .filter(({ metric }) => metricsOf(plan).includes(metric))
+      .slice(0, MOST_SUSPECTS)
+      .map(({ metric, rank }, i) => ({
+        ...main(metric, lineStyle(lines.length + i)),
+        label: `${metric}, rank ${rank}`,
+        rank,
+        extra: true,
+      })),
+    ...limits.map((metric) => main(metric, { color: "muted", dash: "dash", exact: true })),
+    ...metricsOf(plan)
+      .filter((metric) => !lines.includes(metric) && !limits.includes(metric))
+      .map((metric) => main(metric)),
+  ];
 }
 
 /** @param {Timeline} timeline @returns {Moment[]} */
@@ -109,23 +114,6 @@ export function momentsOf({ events, attempts }) {
   return moments;
 }
 
-/** The alerts on a chart's own metrics, and on every chart the onset of a critical incident. @param {Incident} incident @param {string[]} own */
-function spansOf({ alerts, severity, onset_step, title }, own) {
-  /** @type {Span[]} */
-  const spans = alerts
-    .filter(({ metric }) => metric !== null && own.includes(metric))
-    .map((alert) => ({
-      from: alert.onset_step,
-      to: alert.state === "firing" ? null : (alert.resolved_step ?? alert.step),
-      severity: alert.severity,
-      label: alert.title,
-    }));
-  if (severity === "critical" && !spans.some(({ from }) => from === onset_step)) {
-    spans.push({ from: onset_step, to: onset_step, severity, label: `Onset: ${title}`, elsewhere: true });
-  }
-  return spans;
-}
-
 /** @param {Plan} plan @param {Threshold[]} thresholds @returns {Level[]} */
 function levelsOf({ levels = [] }, thresholds) {
   const all = [...levels, ...thresholds.map(({ value, label }) => ({ value: Number(value), label }))];
@@ -134,10 +122,27 @@ function levelsOf({ levels = [] }, thresholds) {
   return all.filter((level, i) => all.findIndex((other) => same(level, other)) === i);
 }
 
-/** @param {string} color @param {Series} centre @param {Series} deviation @returns {Band} */
-function deviationBand(color, centre, deviation) {
-  const widths = centre.steps.map((step) => interpolate(deviation.steps, deviation.values, step));
-  /** @param {1 | -1} side */
-  const edge = (side) => ({ ...centre, values: centre.values.map((value, i) => value + side * widths[i]) });
-  return { label: "± std", color, low: edge(-1), high: edge(1) };
+/** @typedef {Curve["samples"]} Samples */
+
+/** @param {Samples} centre @param {Samples} deviation @returns {Pick<Band, "label" | "edges">} */
+function deviationBand(centre, deviation) {
+  const widthAt = reader(deviation, "trend");
+  const edges = centre.map(({ step, x, trend }) => ({
+    x,
+    low: trend - widthAt(step),
+    high: trend + widthAt(step),
+  }));
+  return { label: "± std", edges };
+}
+
+/** @param {Samples} lows @param {Samples} highs @returns {Pick<Band, "label" | "edges">} */
+function rangeBand(lows, highs) {
+  const highAt = reader(highs, "high");
+  return { label: "min to max", edges: lows.map(({ step, x, low }) => ({ x, low, high: highAt(step) })) };
+}
+
+/** @param {Samples} samples @param {"trend" | "high"} field @returns {(step: number) => number} */
+function reader(samples, field) {
+  const [steps, values] = [samples.map(({ step }) => step), samples.map((sample) => sample[field])];
+  return (step) => interpolate(steps, values, step);
 }

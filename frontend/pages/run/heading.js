@@ -2,13 +2,15 @@
 
 /** @import { Run } from "../../data/types.js" */
 import { runs } from "../../data/api.js";
-import { canEdit } from "../../data/session.js";
+import { canEdit, canOperate } from "../../data/session.js";
 import { link } from "../../lib/address.js";
 import { h } from "../../lib/dom.js";
 import { formatCount, formatDuration, formatPace } from "../../lib/format.js";
-import { severityBadge, statusLabel, tag, timeAgo } from "../../ui/badges.js";
+import { healthBadge, statusLabel, tag, timeAgo } from "../../ui/badges.js";
 import { button, menu } from "../../ui/controls.js";
+import { savedViews } from "../../ui/saved-views.js";
 import { annotateRun, askRun, deleteRun, editRun } from "./actions.js";
+import { longText } from "./long-text.js";
 
 /** @param {Run} run @param {() => unknown} onChanged */
 export function runHeading(run, onChanged) {
@@ -16,16 +18,17 @@ export function runHeading(run, onChanged) {
     "div",
     { class: "title-line" },
     h("h1", {}, run.name),
-    severityBadge(run.health),
+    healthBadge(run),
     run.archived && tag("Archived"),
     run.tags.map(tag),
   );
-  const reason = run.status_reason && h("p", { class: "status-reason" }, run.status_reason);
+  const reason = run.status_reason && h("div", { class: "status-reason" }, longText(run.status_reason));
   return h(
     "div",
     { class: "page-heading" },
-    h("div", {}, title, h("p", { class: "facts" }, facts(run)), reason),
+    h("div", {}, title, h("p", { class: "facts" }, facts(run))),
     h("div", { class: "actions" }, actions(run, onChanged)),
+    reason,
   );
 }
 
@@ -38,6 +41,8 @@ function facts(run) {
     pace && formatPace(pace),
     pace && total && step !== null && step < total && `about ${formatDuration((total - step) / pace)} left`,
     run.host,
+    run.group && `group ${run.group}`,
+    run.owner && `owner ${run.owner}`,
   ];
   return [
     h("a", { href: link("./", { project }) }, project),
@@ -59,20 +64,23 @@ function actions(run, onChanged) {
     ),
   ];
   const compare = h("a", { class: "button", href: link("compare", { run: run.id }) }, "Compare");
-  if (!canEdit()) return [compare, menu("More actions", exports)];
   const archive = () => runs.edit(run.id, { archived: !run.archived }).then(onChanged);
   return [
+    savedViews(),
     compare,
-    button("Edit", () => editRun(run, onChanged)),
+    canEdit() && button("Edit", () => editRun(run, onChanged)),
     menu("More actions", [
-      button("Annotate", () => annotateRun(run), item),
-      run.status === "running" && [
-        button("Ask to checkpoint", () => askRun(run, "checkpoint"), item),
-        button("Ask to stop", () => askRun(run, "stop"), item),
-      ],
+      canOperate() && button("Annotate", () => annotateRun(run), item),
+      canOperate() &&
+        run.status === "running" && [
+          button("Ask to checkpoint", () => askRun(run, "checkpoint"), item),
+          button("Ask to stop", () => askRun(run, "stop"), item),
+        ],
       exports,
-      button(run.archived ? "Unarchive" : "Archive", archive, item),
-      button("Delete", () => deleteRun(run), { class: "menu-item fault" }),
+      canEdit() && [
+        button(run.archived ? "Unarchive" : "Archive", archive, item),
+        button("Delete", () => deleteRun(run), { class: "menu-item fault" }),
+      ],
     ]),
   ];
 }

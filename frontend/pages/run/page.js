@@ -2,11 +2,11 @@
 
 /** @import { Incident, RunDetail } from "../../data/types.js" */
 /** @import { PageContext } from "../../shell/router.js" */
-import { Board } from "../../charts/board.js";
+import { zoomed } from "../../charts/view.js";
 import { isNotFound } from "../../data/http.js";
-import { query } from "../../lib/address.js";
 import { arrange, h, morph } from "../../lib/dom.js";
 import { every } from "../../lib/timing.js";
+import { ViewState } from "../../lib/view-state.js";
 import { tabs } from "../../ui/controls.js";
 import { incidentList } from "../../ui/incidents.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
@@ -15,16 +15,16 @@ import { detailsTab } from "./details-tab.js";
 import { runHeading } from "./heading.js";
 import { incidentCard, leadingIncident } from "./incident-card.js";
 import { loadRun } from "./model.js";
+import { RUN_FIELDS } from "./state.js";
 import { watchingTab } from "./watching-tab.js";
 
 /** @param {PageContext} page */
 export function mount({ outlet, signal, id, setTitle }) {
   const model = loadRun(id, render, signal);
-  const board = new Board(signal);
-  const charts = new ChartsTab(model, board);
+  const state = new ViewState(RUN_FIELDS, render);
+  const charts = new ChartsTab(model, state, signal);
   const top = h("div");
   const otherTab = h("div");
-  board.addEventListener("view", render);
   every(10_000, render, signal);
   render();
 
@@ -44,7 +44,7 @@ export function mount({ outlet, signal, id, setTitle }) {
   /** @param {RunDetail} run */
   function summary(run) {
     const incidents = model.incidents.value ?? [];
-    const incident = leadingIncident(incidents, query.get("alert"));
+    const incident = leadingIncident(incidents, state.now.alert);
     const handlers = { onZoom: zoomTo, onChanged: () => model.incidents.reload() };
     const count = incidents.length > 0 && h("span", { class: "counter" }, incidents.length);
     return [
@@ -58,21 +58,21 @@ export function mount({ outlet, signal, id, setTitle }) {
           ["details", "Details"],
           ["watching", "Rules and roles"],
         ],
-        query.get("tab"),
-        showTab,
+        state.now.tab,
+        (tab) => state.set({ tab }),
       ),
     ];
   }
 
   /** Null for the charts, which keep their elements between renders. @param {RunDetail} run */
   function tabContent(run) {
-    switch (query.get("tab")) {
+    switch (state.now.tab) {
       case "alerts":
         return whenLoaded(model.incidents, "the alerts", history);
       case "details":
-        return detailsTab(run, model, render);
+        return detailsTab(run, model, state);
       case "watching":
-        return watchingTab(run, model, render);
+        return watchingTab(run, model, state);
       default:
         return null;
     }
@@ -84,16 +84,9 @@ export function mount({ outlet, signal, id, setTitle }) {
     return emptyState("No alerts", "No rule has found anything wrong with this run.");
   }
 
-  /** @param {string} tab */
-  function showTab(tab) {
-    query.set({ tab });
-    render();
-  }
-
   /** @param {[number, number]} range */
   function zoomTo(range) {
-    query.set({ tab: "" });
-    board.zoom(range);
+    state.set({ tab: "", ...zoomed(range) });
   }
 }
 

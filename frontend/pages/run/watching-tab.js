@@ -3,10 +3,10 @@
 /** @import { Metric, RunDetail, Watcher } from "../../data/types.js" */
 /** @import { IconName } from "../../ui/icons.js" */
 /** @import { RunModel } from "./model.js" */
+/** @import { RunState } from "./state.js" */
 import { runs } from "../../data/api.js";
 import { describeError } from "../../data/http.js";
 import { canEdit } from "../../data/session.js";
-import { query } from "../../lib/address.js";
 import { matcher } from "../../lib/collections.js";
 import { h } from "../../lib/dom.js";
 import { formatCount, naturalOrder } from "../../lib/format.js";
@@ -27,19 +27,15 @@ const STATES = {
   off: ["lost", "Off"],
 };
 
-/** @param {RunDetail} run @param {RunModel} model @param {() => void} render */
-export function watchingTab(run, model, render) {
+/** @param {RunDetail} run @param {RunModel} model @param {RunState} state */
+export function watchingTab(run, model, state) {
   const labels = model.roleLabels.value ?? {};
-  const search = searchBox("Find a metric", query.get("metric"), (metric) => {
-    query.set({ metric });
-    render();
-  });
+  const search = searchBox("Find a metric", state.now.metric, (metric) => state.set({ metric }));
 
   /** @param {string} metric @param {string | null} role null for the automatic one */
   async function assign(metric, role) {
-    const others = Object.entries(run.role_overrides).filter(([name]) => name !== metric);
     try {
-      await runs.edit(run.id, { roles: Object.fromEntries(role ? [...others, [metric, role]] : others) });
+      await runs.edit(run.id, { role_changes: { [metric]: role } });
     } catch (error) {
       toast(describeError(error), "critical");
     }
@@ -58,7 +54,9 @@ export function watchingTab(run, model, render) {
       "Roles",
       search,
       note("Rules and key charts follow a metric's role. Changing one judges the run afresh."),
-      whenLoaded(model.metrics, "the metrics", (metrics) => roleTable(metrics, run, labels, assign)),
+      whenLoaded(model.metrics, "the metrics", (metrics) =>
+        roleTable(metrics, state.now.metric, run, labels, assign),
+      ),
     ),
   );
 }
@@ -82,11 +80,11 @@ function watcherTable(watchers, labels) {
 }
 
 /**
- * @param {Metric[]} metrics @param {RunDetail} run @param {Record<string, string>} labels
+ * @param {Metric[]} metrics @param {string} search @param {RunDetail} run @param {Record<string, string>} labels
  * @param {(metric: string, role: string | null) => Promise<void>} assign
  */
-function roleTable(metrics, run, labels, assign) {
-  const matches = matcher(query.get("metric"));
+function roleTable(metrics, search, run, labels, assign) {
+  const matches = matcher(search);
   const matching = metrics
     .filter(({ name }) => matches(name))
     .sort((a, b) => Number(!a.role) - Number(!b.role) || naturalOrder(a.name, b.name));

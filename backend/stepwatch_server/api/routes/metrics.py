@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from stepwatch_server.api.fields import Number, RunId
 from stepwatch_server.api.replies import StrictJSON, TrustedJSON, strict_numbers
@@ -12,7 +12,8 @@ from stepwatch_server.api.services import App
 from stepwatch_server.detect import roles
 from stepwatch_server.ingest import replay
 from stepwatch_server.store import runs, series
-from stepwatch_server.store.points import catalog
+from stepwatch_server.store.points import catalog, means
+from stepwatch_server.store.points.columns import Points
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader
 
@@ -61,10 +62,15 @@ class Watchers(BaseModel):
     watchers: list[Watcher]
 
 
-class Sparkline(BaseModel):
+class Stroke(BaseModel):
+    steps: list[int]
+    values: list[Number]
+
+
+class Sparkline(Stroke):
     role: str | None
     metric: str
-    values: list[Number]
+    means: Stroke | None = Field(description="Bucket means, if the points are thinned to extremes")
 
 
 class Sparklines(BaseModel):
@@ -115,6 +121,15 @@ def _sparklines(reader: Reader, run: Run) -> list[dict[str, Any]]:
     key = [next((first_with[role] for role in row if role in first_with), None) for row in _KEY_ROLES]
     shown = [name for name in key if name] or names[: len(_KEY_ROLES)]
     return [
-        {"role": role_of.get(one.metric), "metric": one.metric, "values": strict_numbers(one.points.values)}
-        for one in series.query(reader, run, shown, max_points=_SPARKLINE_POINTS)
+        {
+            "role": role_of.get(one.metric),
+            "metric": one.metric,
+            **_stroke(one.points),
+            "means": _stroke(means.as_points(one.means)) if one.bucket_width else None,
+        }
+        for one in series.query(reader, run, shown, max_points=_SPARKLINE_POINTS, stat="both")
     ]
+
+
+def _stroke(points: Points) -> dict[str, Any]:
+    return {"steps": points.steps.tolist(), "values": strict_numbers(points.values)}

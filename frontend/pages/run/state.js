@@ -1,0 +1,18 @@
+// The run page's view state.
+
+/** @import { ViewState } from "../../lib/view-state.js" */
+import { CHART_FIELDS } from "../../charts/view.js";
+import { NO_NUMBER } from "../../lib/view-state.js";
+
+/** `config` and `metric` are what the Details tab and the roles are searched for. */
+export const RUN_FIELDS = {
+  ...CHART_FIELDS,
+  tab: "",
+  alert: "",
+  rank: NO_NUMBER,
+  superseded: false,
+  config: "",
+  metric: "",
+};
+
+/** @typedef {ViewState<typeof RUN_FIELDS>} RunState */
