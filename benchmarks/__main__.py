@@ -11,13 +11,14 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import environments, faults, fleet, history, replicas
+from benchmarks import environments, faults, fleet, history, replicas, table
 from benchmarks.trial import TRACKERS, Figures
 
 _SHARED = ("footprint", "ingest", "loop", "chart")
 _STEPWATCH_ONLY = {
     "fleet": fleet.measure,
     "history": history.measure,
+    "table": table.measure,
     "replicas": replicas.measure,
     "faults": faults.measure,
 }
@@ -62,11 +63,11 @@ def _take(measure: str, tracker: str, python: Path) -> Figures:
 
 
 def _table(results: Results, trackers: list[str]) -> Table:
-    table = Table("Measure", *(TRACKERS[tracker] for tracker in trackers))
+    shown = Table("Measure", *(TRACKERS[tracker] for tracker in trackers))
     for figure, by_tracker in results.items():
         medians = {tracker: statistics.median(values) for tracker, values in by_tracker.items()}
-        table.add_row(figure, *(_cell(tracker, medians) for tracker in trackers))
-    return table
+        shown.add_row(figure, *(_cell(tracker, medians) for tracker in trackers))
+    return shown
 
 
 def _cell(tracker: str, medians: dict[str, float]) -> str:

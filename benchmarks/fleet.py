@@ -3,7 +3,6 @@
 import asyncio
 import json
 import math
-import os
 import random
 import statistics
 import tempfile
@@ -18,7 +17,8 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 
 from benchmarks import workload
-from benchmarks.serving import fetch, fetch_json
+from benchmarks.serving import cpu_seconds, fetch, fetch_json, peak_megabytes
+from benchmarks.table import page_path
 from benchmarks.trackers.stepwatch import serve
 from benchmarks.trial import Figures, percentile
 from stepwatch import wire
@@ -122,7 +122,8 @@ class Fleet:
             event = await stream.reader.readuntil(b"\n\n")
             if index == 0 and time.time() > listed_at + 1:
                 listed_at = time.time()
-                await connection.call("GET", "/runs")
+                await connection.call("GET", page_path(sort="health"))
+                await connection.call("GET", "/table/counts")
                 self.listed_after.append(time.time() - listed_at)
                 if listed_at > sparked_at + 10:
                     sparked_at = listed_at
@@ -161,11 +162,11 @@ def measure() -> Figures:
         serve(Path(folder), f"{folder}/fleet.db", STEPWATCH_SLACK_WEBHOOK=webhook) as served,
     ):
         fleet = Fleet([served.url])
-        cpu_before, started = _cpu_seconds(served.pid), time.time()
+        cpu_before, started = cpu_seconds(served.pid), time.time()
         asyncio.run(fleet.run())
         seconds = time.time() - started
-        load = (_cpu_seconds(served.pid) - cpu_before) / seconds
-        peak = Path(f"/proc/{served.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+        load = (cpu_seconds(served.pid) - cpu_before) / seconds
+        peak = peak_megabytes(served.pid)
         _check_stored(served.url, fleet)
     delays = [
         min(when for when, body in messages if name.encode() in body) - bad_at
@@ -178,7 +179,7 @@ def measure() -> Figures:
         "... acknowledgement p99 (ms)": [percentile(fleet.acknowledged_after, 0.99) * 1e3],
         "... run list p95 (ms)": [percentile(fleet.listed_after, 0.95) * 1e3],
         "... bad step to Slack p95 (s)": [percentile(delays, 0.95)],
-        "... server's peak memory (MB)": [int(peak) / 1024],
+        "... server's peak memory (MB)": [peak],
         "... server's load (cores)": [load],
     }
 
@@ -190,8 +191,3 @@ def _check_stored(url: str, fleet: Fleet) -> None:
             raise AssertionError(f"{run['id']} was not stored as it was logged")
         if (run["health"] == "critical") != (run["id"] in fleet.went_bad):
             raise AssertionError(f"{run['id']} is {run['health']}")
-
-
-def _cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

@@ -48,9 +48,11 @@ def upgrade() -> None:
         sa.Column("run_pk", KEY, nullable=False),
         sa.Column("sort_name", sa.Text(), nullable=False),
         sa.Column("words", sa.Text(), nullable=False),
+        sa.Column("family", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("run_pk", name="pk_descriptions"),
         _of_run("descriptions"),
     )
+    op.create_index("ix_descriptions_family", "descriptions", ["family"])
     op.create_table(
         "config_values",
         sa.Column("run_pk", KEY, nullable=False),

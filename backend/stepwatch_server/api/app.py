@@ -31,6 +31,7 @@ from stepwatch_server.api.routes import (
 from stepwatch_server.api.services import Services
 from stepwatch_server.api.stream import EventHub
 from stepwatch_server.ingest.service import Ingest
+from stepwatch_server.ingest.siblings import SiblingWatch
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.settings import Settings
 from stepwatch_server.store.backfill_means import MeansBackfill
@@ -55,6 +56,7 @@ def create_app(settings: Settings, db: Database) -> FastAPI:
         notifier,
         ingest,
         services.indexer,
+        SiblingWatch(db, rulebook, services.indexer),
         *_chores(settings, db),
     ]
     db.changes.listen(services.hub.publish)

@@ -51,6 +51,9 @@ descriptions = Table(
     run_column(primary_key=True),
     Column("sort_name", Text, nullable=False),
     Column("words", Text, nullable=False),
+    # The same for the seeds of one setting.
+    Column("family", Text),
+    Index(None, "family"),
 )
 
 config_values = Table(

@@ -13,7 +13,7 @@ from stepwatch_server.store import runs
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema import runs as run_tables
 from stepwatch_server.store.schema.table import config_values, descriptions, run_tags
-from stepwatch_server.store.table import names
+from stepwatch_server.store.table import families, names
 from stepwatch_server.store.transaction import Reader, Transaction
 
 MAX_INDEXED_KEYS = 5000  # the shallowest of a config's
@@ -42,17 +42,19 @@ def missing(reader: Reader) -> list[Run]:
 def index(tx: Transaction, run: Run) -> None:
     """`run` must be locked."""
     details = runs.details(tx, run)
+    config = flat(details.config)
     words = (run.name, run.id, run.project, run.group_name, run.owner, details.host, *details.tags)
     row = {
         "run_pk": run.pk,
         "sort_name": _storable(re.sub(r"\d+", lambda digits: digits[0].zfill(20), run.name.lower())),
         "words": _storable("\n".join(filter(None, words)).lower()),
+        "family": families.of(run, config),
     }
     added = tx.insert(descriptions).on_conflict_do_nothing().returning(descriptions.c.run_pk)
     if not tx.execute(added, row).first():
         return
 
-    entries = [entry for entry in flat(details.config).items() if len(entry[0]) <= MAX_NAME_LENGTH]
+    entries = [entry for entry in config.items() if len(entry[0]) <= MAX_NAME_LENGTH]
     config = {_storable(key): value for key, value in entries[:MAX_INDEXED_KEYS]}
     name_pks = names.register(tx, config)
     values = [

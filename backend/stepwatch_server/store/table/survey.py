@@ -1,6 +1,5 @@
 """What holds for all the runs that match, and not only for a page of them."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ from stepwatch_server.detect.main_metric import main_metric
 from stepwatch_server.store.schema.runs import run_details, runs
 from stepwatch_server.store.schema.table import config_values, run_tags, summaries
 from stepwatch_server.store.schema.table import names as name_table
-from stepwatch_server.store.table import listing, names
+from stepwatch_server.store.table import families, listing, names
 from stepwatch_server.store.table.fields import OWN, STANDING, Field
 from stepwatch_server.store.table.listing import Listing
 from stepwatch_server.store.table.names import among
@@ -22,10 +21,6 @@ SAMPLED_RUNS = 200  # the newest that match
 
 _DEFAULT_KEYS = 4
 _LONGEST_SETTING = 60  # a longer text is a path or a dump
-# These differ between any two runs, and say nothing of what was tried.
-_BOOKKEEPING = re.compile(
-    r"(.*[_-])?(dir|path|folder|file|url|time|timestamp|date|port|pid|host)|(run|job)_?(name|id)"
-)
 
 Value = float | str | None
 
@@ -81,7 +76,7 @@ def columns(reader: Reader, wanted: Listing) -> Columns:
     telling = sorted(
         (-count, not numbers and values == count, name)
         for name, count, values, numbers, longest in keys
-        if values > 1 and longest <= _LONGEST_SETTING and not _BOOKKEEPING.fullmatch(names.leaf(name))
+        if values > 1 and longest <= _LONGEST_SETTING and not families.is_bookkeeping(name)
     )
     defaults = [Field("config", name) for *_, name in telling[:_DEFAULT_KEYS]]
     if sample:
