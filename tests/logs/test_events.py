@@ -7,7 +7,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from tests.logs.support import EVENTS_HEADER, read_one, record, scalar, write
+from tests.logs.support import EVENTS_HEADER, read_all, read_one, record, scalar, write
 
 
 def tensor_event(tensor, plugin="scalars"):
@@ -73,11 +73,11 @@ def test_a_later_file_that_goes_back_is_a_restart(tmp_path):
     assert (run.name, run.steps) == ("a", [10, 20, 30, "restart", 25, 35, 45])
 
 
-def test_files_written_side_by_side_are_one_attempt(tmp_path):
+def test_files_written_side_by_side_are_ranks_of_one_attempt(tmp_path):
     write(tmp_path / "events.out.tfevents.1.x", EVENTS_HEADER + losses(range(1, 9)))
     lagging = losses([1], start=0.1) + losses(range(2, 9), start=3.5)
     write(tmp_path / "events.out.tfevents.1.y", EVENTS_HEADER + lagging)
-    assert sorted(read_one(tmp_path).steps) == sorted([*range(1, 9)] * 2)
+    assert [run.steps for run in read_all(tmp_path)] == [list(range(1, 9))] * 2
 
 
 def test_an_explicit_restart_marker_is_believed(read):

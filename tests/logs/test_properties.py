@@ -47,6 +47,15 @@ def as_box(step, metrics):
     return "\n".join(["-" * 20, *cells, "-" * 20])
 
 
+def as_html(history):
+    names = sorted({name for _, metrics in history for name in metrics})
+    rows = [
+        ["Step", *names],
+        *([step, *(metrics.get(n, "No log") for n in names)] for step, metrics in history),
+    ]
+    return "<table>" + "".join("<tr>" + "".join(f"<td>{c}</td>" for c in row) + "</tr>" for row in rows)
+
+
 def each_line(line_of):
     return lambda history: "".join(line_of(step, metrics) + "\n" for step, metrics in history)
 
@@ -64,6 +73,9 @@ TEXT_WRITERS = {
     "verl": each_line(lambda step, m: f"(a pid=1) step:{step} - " + " - ".join(f"{n}:{m[n]}" for n in m)),
     "megatron": each_line(lambda step, m: f" iteration {step}/ 9 |" + "".join(f" {n}: {m[n]} |" for n in m)),
     "boxes": each_line(as_box),
+    "notebook": lambda history: json.dumps(
+        {"nbformat": 4, "cells": [{"outputs": [{"data": {"text/html": as_html(history)}}]}]}, indent=1
+    ),
 }
 
 
@@ -103,13 +115,43 @@ def test_text_reads_back_in_any_encoding_and_pieces(form, history, encoding, new
     assert points(parse_in_pieces(data, size)) == points(history)
 
 
+NOISE = [
+    "",
+    "Saving checkpoint to out/step-5.pt",
+    "| 0 NVIDIA H100 | 41C | 70W / 700W |",
+    " 5%|#| 1/20 [00:01<00:09]",
+]
+
+
+@given(
+    history=histories(),
+    prefix=st.sampled_from(["", "[titan] 2026-03-02 10:00:01,100 - root - INFO - ", "[rank0]: ", "\x1b[31m"]),
+    counter=st.sampled_from(
+        ["step {}", "Step: {}", "iter={}", "[step {:06d}]", "global_step={:,}", "step:{}/9"]
+    ),
+    pair=st.sampled_from(["{} {}", "{}: {}", "{}={}", "{} = {}", "{}:   {}", "{}:{}ms"]),
+    between=st.sampled_from([" ", ", ", " | ", "\t", "; "]),
+    copies=st.integers(1, 3),
+    noise=st.sampled_from(NOISE),
+    size=st.integers(1, 300),
+)
+def test_printed_lines_read_back_in_any_style(history, prefix, counter, pair, between, copies, noise, size):
+    history = [(step, {"loss": 0.5, **metrics}) for step, metrics in history]
+    lines = [
+        prefix + between.join([counter.format(step), *(pair.format(*item) for item in metrics.items())])
+        for step, metrics in history
+    ]
+    data = "".join(f"{line}\n" * copies + f"{noise}\n" for line in lines).encode()
+    assert points(parse_in_pieces(data, size, pauses=True)) == points(history)
+
+
 @settings(max_examples=40)
 @given(history=histories(), size=st.integers(1, 300))
 def test_events_read_back_in_any_pieces(history, size):
     assert points(parse_in_pieces(as_events(history), size, pauses=True)) == points(history)
 
 
-@pytest.mark.parametrize("form", [form for form in TEXT_WRITERS if form != "trainer_state"])
+@pytest.mark.parametrize("form", [form for form in TEXT_WRITERS if form not in ("trainer_state", "notebook")])
 def test_pausing_at_any_byte_changes_nothing(form):
     history = [(step, {"loss": 1 / step, "kl": step * 1.5}) for step in range(1, 230)]
     assert points(parse_in_pieces(TEXT_WRITERS[form](history).encode(), 1, pauses=True)) == points(history)
@@ -122,6 +164,10 @@ SEEDS = [
     b'#{"t_start": 1700000000.0}\nr,l,t\n1.0,2,0.5\n2.0,3,0.75\n',
     b'"Step","a - x","a - x__MIN"\n"0","1","1"\n"1","2","2"\n',
     b"info,config,training_iteration,timestamp\n\"{'a': {'b': nan}}\",\"{'lr': 1}\",1,1700000000\n",
+    b"Epoch [1/2], Step [1/9], Loss: 0.5 | tps: 1,200K\n[rank1]: iter 2: val loss nan, dt 3.5ms\n" * 2,
+    b"Epoch 1/2\n9/9 [===] - loss: 0.5\nEpoch 2/2\n9/9 [===] - loss: tensor(0.25)\nLoss at step 3: 1\n",
+    b'{"nbformat": 4, "cells": [{"outputs": [{"name": "stdout", "text": ["it 1 loss 1\\n", "it 2 loss 2"]}]}]}',
+    b"".join(b'{"step":%d,"loss":%s}\n' % (step, b"null" if step > 5 else b"1") for step in range(8)),
     b"1,1000,0.5\n2,2000,0.25\n",
     b"step,time,attempt,rank,x\n1,1700000000,1,0,2\n1,1700000001,2,3,4\n",
     b'{"step": 1, "time": 5, "attempt": 1, "rank": 0, "metrics": {"x": 1}}\n',

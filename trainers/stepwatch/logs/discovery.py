@@ -2,15 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from fnmatch import fnmatch
 from pathlib import Path
 
+from stepwatch.logs.event_folders import place_event_files
 from stepwatch.logs.files import STDIN, is_pipe, modified
 
-_SUFFIXES = "jsonl|ndjson|json|csv|tsv|txt|log|out|err"
+_SUFFIXES = "jsonl|ndjson|json|csv|tsv|txt|log|out|err|ipynb"
 _LOG_NAME = re.compile(rf"(.+\.(?:{_SUFFIXES}))(?:\.(\d{{1,4}})|[.-](\d{{4}}[\d_-]{{4,}}))?(?:\.gz)?", re.I)
 _SUFFIX = re.compile(rf"\.(?:{_SUFFIXES}|md)$", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"(?:tmp-)?checkpoint-\d+")
@@ -44,6 +45,7 @@ class FileGroup:
     home: Path  # stands for the run, whichever of its files exist
     paths: tuple[Path, ...]
     discovered: bool
+    line_names: Mapping[Path, str] = field(default_factory=dict, compare=False)  # of add_scalars' files
 
     @property
     def source(self) -> str:
@@ -75,12 +77,29 @@ def stem_of(path: Path) -> str:
 def group_files(paths: Iterable[Path], discovered: bool) -> list[FileGroup]:
     """The runs that the files make up, in the order of their first files."""
     members: dict[tuple[Kind, Path], list[Path]] = {}
-    for path in dict.fromkeys(paths):
-        members.setdefault(_home_of(path), []).append(path)
+    files = list(dict.fromkeys(paths))
+    placements = place_event_files([path for path in files if "tfevents" in path.name], discovered)
+    for path in files:
+        if "tfevents" not in path.name:
+            members.setdefault(_home_of(path), []).append(path)
+        elif path in placements:
+            members.setdefault((Kind.EVENTS, placements[path].home), []).append(path)
+    lines = {path: placement.line_name for path, placement in placements.items()}
     return [
-        FileGroup(kind, home, tuple(sorted(files, key=_age if kind is Kind.TEXT else str)), discovered)
+        FileGroup(kind, home, tuple(sorted(files, key=_age if kind is Kind.TEXT else str)), discovered, lines)
         for (kind, home), files in members.items()
     ]
+
+
+def groups_at(root: Path, is_folder: bool, exclude: Sequence[str] = ()) -> list[FileGroup]:
+    """The runs below a folder; or the run of one log, with its rotated parts."""
+    if is_folder:
+        return group_files(find_files(root, exclude), discovered=True)
+    try:
+        parts = [path for path in root.parent.iterdir() if path.name.startswith(root.name)]
+    except OSError:
+        return []
+    return [group for group in group_files(parts, discovered=False) if root in (group.home, *group.paths)]
 
 
 def find_files(folder: Path, exclude: Sequence[str] = ()) -> Iterator[Path]:
@@ -117,8 +136,6 @@ def _without_twins(names: list[str]) -> list[str]:
 
 
 def _home_of(path: Path) -> tuple[Kind, Path]:
-    if "tfevents" in path.name:
-        return Kind.EVENTS, path.parent
     if stem_of(path) == "trainer_state":
         folder = path.parent if path.parent.name not in ("", "..") else path.parent.resolve()
         return Kind.CHECKPOINTS, folder.parent if _CHECKPOINT.fullmatch(folder.name) else path.parent

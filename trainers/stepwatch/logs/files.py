@@ -1,12 +1,13 @@
 """The bytes of a file that may be gzipped, and may grow or be rewritten while it is read."""
 
+import os
 import stat
 import sys
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from stepwatch.logs.model import LogError
 
@@ -30,6 +31,28 @@ def modified(path: Path) -> float:
         return path.stat().st_mtime
     except OSError:
         return 0.0
+
+
+class Look(NamedTuple):
+    path: Path
+    size: int
+    modified: float
+    inode: int
+
+
+def looks_at(paths: Iterable[Path]) -> list[Look]:
+    """Of the files that exist. Opens them, since NFS may answer a bare stat from its cache."""
+    looks = []
+    for path in paths:
+        try:
+            with path.open("rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+            looks.append(Look(path, status.st_size, status.st_mtime, status.st_ino))
+        except PermissionError:
+            looks.append(Look(path, -1, 0.0, 0))  # reading it will name the cause
+        except OSError:
+            continue
+    return looks
 
 
 class Rewritten(LogError):

@@ -1,14 +1,13 @@
 """Follows one run's files as they grow, are rewritten or are rotated."""
 
-import os
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import NamedTuple
 
 from stepwatch.client.transport import Refused
 from stepwatch.logs.discovery import FileGroup, Kind
-from stepwatch.logs.files import Rewritten
+from stepwatch.logs.endings import Evidence
+from stepwatch.logs.failures import QUIET_SECONDS, FailureWatch
+from stepwatch.logs.files import Look, Rewritten, looks_at
 from stepwatch.logs.model import LogError, NotALog
 from stepwatch.logs.runs import RunReader
 from stepwatch.logs.sink import Options
@@ -19,13 +18,6 @@ SETTLED_SECONDS = 600
 _REST_PER_SECOND_REREADING = 4
 
 
-class _Look(NamedTuple):
-    path: Path
-    size: int
-    modified: float
-    inode: int
-
-
 class Follower:
     def __init__(self, options: Options, destination: Destination, say: Callable[[str], None]) -> None:
         self._options = options
@@ -33,8 +25,9 @@ class Follower:
         self._say = say
         self._upload = GroupUpload(destination, follows=True)
         self._reader: RunReader | None = None
-        self._looks: list[_Look] | None = None
+        self._looks: list[Look] | None = None
         self._changed_at = 0.0
+        self._failures = FailureWatch()
         self._rest_until = 0.0
         self._problems: list[str] = []
         self._may_pass = False  # the problem is the filesystem's, such as a share's brief outage
@@ -50,9 +43,22 @@ class Follower:
 
     def visit(self, group: FileGroup) -> bool:
         """Send what is new. False if there is work left, and so the visit should be repeated soon."""
-        looks = [look for path in group.paths if (look := _look_at(path))]
-        if not looks:
+        if not (looks := looks_at(group.paths)):
             return True
+        try:
+            return self._read_news(group, looks) and self._report_status(group)
+        except Refused as error:
+            if error.lacks_access:
+                raise
+            self._reader = None
+            self._say_once(f"{group.source}: the server refused it: {error}")
+            return True
+
+    @property
+    def _written_at(self) -> float:
+        return max([self._changed_at, *(look.modified for look in self._looks or ())])
+
+    def _read_news(self, group: FileGroup, looks: list[Look]) -> bool:
         has_changed = looks != self._looks
         if has_changed and self._looks is not None:
             # Another machine's clock may have set the file's time, so what was seen here counts too.
@@ -80,32 +86,44 @@ class Follower:
             self._upload.rewind()
         reader, self._reader = self._reader, None
         try:
-            try:
-                self._upload.send(group, reader.read(final=not is_live), reader.facts, is_live)
-                self._reader = reader if is_live else None
-            except Rewritten:
-                self._looks = []
-                return False
-            except LogError as error:
-                self._problems = [] if isinstance(error, NotALog) and group.discovered else [str(error)]
-                self._may_pass = isinstance(error.__cause__, OSError)
-            self._report(group, reader, is_live)
-        except Refused as error:
-            if error.lacks_access:
-                raise
-            self._reader = None
-            self._say_once(f"{group.source}: the server refused it: {error}")
+            self._upload.send(group, reader.read(final=not is_live), reader.facts, is_live)
+            self._reader = reader if is_live else None
+        except Rewritten:
+            self._looks = []
+            return False
+        except LogError as error:
+            self._problems = [] if isinstance(error, NotALog) and group.discovered else [str(error)]
+            self._may_pass = isinstance(error.__cause__, OSError)
+        self._upload.flush()
+        if self.has_runs:
+            last_step = max(run.last_step for run in self._upload.runs.values())
+            self._failures.note_reading(reader.failure(), last_step, self._written_at)
+        self._tell(group, reader)
         if is_rereading:
             self._rest_until = time.monotonic() + _REST_PER_SECOND_REREADING * (time.process_time() - started)
         return True
 
-    def _report(self, group: FileGroup, reader: RunReader, is_live: bool) -> None:
+    def _report_status(self, group: FileGroup) -> bool:
+        """False while an error is about to count as the job's end."""
+        if not self.has_runs:
+            return True
+        self._failures.look_beside(group)
+        failure = self._failures.suspicion
+        wait = self._failures.seconds_to_wait(self._written_at, SETTLED_SECONDS)
         for run in self._upload.runs.values():
-            run.flush()
-            if run.source == "import" or run.last_step == reader.facts.ended_at:
+            is_over = run.source == "import" or run.last_step == run.facts.ended_at
+            if failure and wait <= 0 and not (is_over and failure.evidence is Evidence.DOUBTFUL):
+                run.report(failure)
+            elif failure and run.has_failed:
+                continue  # a dying job may go on printing
+            elif is_over:
                 run.report("finished")
-            elif is_live:
+            elif time.time() - self._written_at <= SETTLED_SECONDS:
                 run.report("running")
+        return not 0 < wait <= QUIET_SECONDS
+
+    def _tell(self, group: FileGroup, reader: RunReader) -> None:
+        for run in self._upload.runs.values():
             verb = "Imported" if run.source == "import" else "Following"
             self._say_once(f"{verb} {run.name}: {self._destination.transport.run_url(run.id)}")
         if group.kind is Kind.CHECKPOINTS:
@@ -120,15 +138,3 @@ class Follower:
         if (topic or text) not in self._said:
             self._said.add(topic or text)
             self._say(text)
-
-
-def _look_at(path: Path) -> _Look | None:
-    """Opens the file, since NFS may answer a bare stat from its cache."""
-    try:
-        with path.open("rb", buffering=0) as file:
-            status = os.fstat(file.fileno())
-    except PermissionError:
-        return _Look(path, -1, 0.0, 0)  # reading it will name the cause
-    except OSError:
-        return None
-    return _Look(path, status.st_size, status.st_mtime, status.st_ino)

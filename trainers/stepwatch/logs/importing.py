@@ -6,6 +6,7 @@ from itertools import chain
 
 from stepwatch.client.transport import Refused
 from stepwatch.logs.discovery import FileGroup
+from stepwatch.logs.endings import Evidence
 from stepwatch.logs.model import LogError
 from stepwatch.logs.runs import RunReader
 from stepwatch.logs.sink import Entry, Options
@@ -36,8 +37,9 @@ def import_group(
             )
         except LogError as error:
             outcome.errors.append(error)
+        failure = reader.failure()
         for run in upload.runs.values():
-            run.report("finished")
+            run.report(failure if failure and failure.evidence is not Evidence.DOUBTFUL else "finished")
     except Refused as error:
         if error.lacks_access:
             raise

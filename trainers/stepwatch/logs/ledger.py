@@ -18,6 +18,7 @@ from typing import Literal
 
 import msgspec
 
+from stepwatch.logs.sink import Entry
 from stepwatch.wire import Row
 
 _LATER = 0.001
@@ -35,6 +36,7 @@ class _State(msgspec.Struct):
     launches_made: int = 0  # also counts those of overwritten content, whose keys must not come again
     latest_time: float = 0.0
     was_live: bool = False
+    is_from_version_1: bool = False
     unconverted: int = 0  # the last checksums are version 1's, whose readers found fewer points in a log
 
 
@@ -62,7 +64,8 @@ class Ledger:
         except (OSError, ValueError):
             self._saved_state, self._state = b"", _State(version=2)
         if self._state.version == 1:
-            self._state.version, self._state.unconverted = 2, len(self._checksums)
+            self._state.version, self._state.is_from_version_1 = 2, True
+            self._state.unconverted = len(self._checksums)
         self._saved_rows = len(self._checksums)
         self._row = 0
         self._launch = -1
@@ -72,6 +75,10 @@ class Ledger:
         """Whether the log has ever been followed while it grew."""
         return self._state.was_live
 
+    @property
+    def is_from_version_1(self) -> bool:
+        return self._state.is_from_version_1
+
     def note_live(self) -> None:
         self._state.was_live = True
 
@@ -79,12 +86,13 @@ class Ledger:
         """The log is about to be read from its start again."""
         self._row, self._launch = 0, -1
 
-    def launch_of(self, row: Row, resumed: bool) -> Launch:
+    def launch_of(self, entry: Entry) -> Launch:
         """Call for each row in turn."""
+        row, resumed = entry.row, entry.resumed
         launches, index, checksum = self._state.launches, self._row, _checksum(row)
         self._row += 1
         if 0 < len(self._checksums) - index <= self._state.unconverted:
-            self._convert(row, index)
+            self._convert(entry, index)
         is_known = index < len(self._checksums)
         differs = is_known and self._checksums[index] != checksum
         if differs:
@@ -98,14 +106,14 @@ class Ledger:
             self._begin(row, index)
         return launches[self._launch]
 
-    def _convert(self, row: Row, index: int) -> None:
+    def _convert(self, entry: Entry, index: int) -> None:
         """Points that version 1 passed over, such as a NaN written as null, are no sign of another job."""
-        state, checksums = self._state, self._checksums
+        state, checksums, row = self._state, self._checksums, entry.row
         numbers = {name: value for name, value in row.metrics.items() if not math.isnan(value)}
         if checksums[index] in (_checksum(row), _checksum(row._replace(metrics=numbers))):
             checksums[index] = _checksum(row)
             state.unconverted -= 1
-        elif not numbers:
+        elif entry.is_added or not numbers:
             checksums.insert(index, _checksum(row))
             state.launches[:] = [
                 Launch(each.key, each.time, each.first_row + (each.first_row >= max(index, 1)))

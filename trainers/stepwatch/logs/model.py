@@ -23,6 +23,8 @@ class NotALog(LogError):
 class Restart:
     """The rows that follow belong to a new attempt: the job was started again."""
 
+    step: int | None = None  # if the log says so: all that came before, from this step on, is void
+
 
 @dataclass
 class RunLog:

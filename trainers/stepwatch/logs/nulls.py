@@ -1,27 +1,14 @@
 """Which nulls stand for NaN. JSON has no NaN, so orjson, pandas and JavaScript write null for it."""
 
-import re
 from collections import Counter
 from collections.abc import Collection
-from functools import lru_cache
+
+from stepwatch.logs.names import is_vital
 
 NOTE = "read null under {} as NaN, which many JSON libraries write that way"
 
 _ROWS_TO_BE_STEADY = 5
 _MAX_SHAPES = 256
-_VITAL = re.compile(r"(?<![a-z])loss(es)?(?![a-z])|grad(ient)?[_/ ]?norm", re.IGNORECASE)
-_HELD_OUT = re.compile(r"(?<![a-z])(val|valid|validation|eval|evaluation|test|predict|best)(?![a-z])", re.I)
-
-
-@lru_cache(maxsize=4096)
-def is_held_out(name: str) -> bool:
-    return bool(_HELD_OUT.search(name))
-
-
-@lru_cache(maxsize=4096)
-def is_vital(name: str) -> bool:
-    """A training loss or a gradient norm. Unlike a reward or an evaluation, every update has one."""
-    return bool(_VITAL.search(name)) and not is_held_out(name)
 
 
 class Nulls:

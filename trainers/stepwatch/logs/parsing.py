@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from stepwatch.logs.formats import tfrecord
-from stepwatch.logs.formats.base import LineReader
+from stepwatch.logs.formats.base import LineReader, cleaned, with_plain_line_ends
 from stepwatch.logs.formats.console import ConsoleReader
 from stepwatch.logs.formats.json_logs import (
     JsonDocumentReader,
@@ -25,7 +25,6 @@ _SNIFFED_BYTES = 512
 _SNIFFED_LINES = 200
 _SNIFFED_LENGTH = 1 << 22
 _MAX_LINE_LENGTH = 1 << 28
-_ESCAPE_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))|[\0\ufeff]")
 _OTHER_KINDS = {
     b"PK\x03\x04": "a ZIP archive, a checkpoint or a workbook; unpack it, or save the sheet as CSV",
     b"PAR1": "Parquet; save it as CSV or JSON Lines",
@@ -132,7 +131,7 @@ class _TextReader:
         """Not after a guess from a file's first few lines: more of them may tell otherwise."""
         if self._reader is None or isinstance(self._reader, JsonDocumentReader):
             return False
-        return (self._sink.has_rows or self._saw_enough) and not self._reader.records.chose_early
+        return (self._sink.has_rows or self._saw_enough) and not self._reader.chose_early
 
     def feed(self, data: bytes) -> None:
         if not (text := self._decoder.decode(data)):
@@ -140,10 +139,9 @@ class _TextReader:
         if self._after_return:
             text = text.removeprefix("\n")
         self._after_return = text.endswith("\r")
-        # A bare carriage return ends a line too: progress bars, and old Macs.
-        ended, newline, rest = text.replace("\r\n", "\n").replace("\r", "\n").rpartition("\n")
+        ended, newline, rest = with_plain_line_ends(text).rpartition("\n")
         if newline:
-            self._read(_cleaned("".join([*self._unfinished, ended])).split("\n"))
+            self._read(cleaned("".join([*self._unfinished, ended])).split("\n"))
             self._unfinished, self._unfinished_length = [], 0
         self._unfinished.append(rest)
         self._unfinished_length += len(rest)
@@ -151,7 +149,7 @@ class _TextReader:
             raise NotALog("it has a line of over 256 MiB")
 
     def pause(self) -> None:
-        last = _cleaned("".join(self._unfinished))
+        last = cleaned("".join(self._unfinished))
         reader = self._chosen(last)
         if isinstance(reader, JsonDocumentReader):
             self.close()
@@ -164,10 +162,11 @@ class _TextReader:
         reader.pause()
 
     def close(self) -> None:
-        last = _cleaned("".join(self._unfinished) + self._decoder.decode(b"", final=True))
+        last = cleaned("".join(self._unfinished) + self._decoder.decode(b"", final=True))
         reader = self._chosen(last)
         if last.strip():
             self._sink.line += 1
+            self._sink.last_lines.append(last)
             reader.read_last(last)
         reader.close()
 
@@ -180,6 +179,7 @@ class _TextReader:
                 self._chosen()
             return
         sink, read = self._sink, self._reader.read
+        sink.last_lines.extend(lines)
         for line in lines:
             sink.line += 1
             read(line)
@@ -192,22 +192,22 @@ class _TextReader:
         return self._reader
 
 
-def _cleaned(text: str) -> str:
-    return _ESCAPE_CODES.sub("", text) if "\x1b" in text or "\0" in text or "\ufeff" in text else text
-
-
 def _reader_for(lines: list[str], sink: Sink) -> LineReader:
     wanted = sink.options.format
     if wanted == "jsonl" or (wanted is None and is_json_lines(lines)):
         return JsonLinesReader(sink)
-    if wanted == "json" or (wanted is None and is_json_document(lines) and not _is_console(lines, sink)):
-        return JsonDocumentReader(sink)
-    if wanted == "console" or (wanted is None and _is_console(lines, sink)):
+    trial = None if wanted else _tried_as_console(lines, sink)
+    if wanted == "json" or (wanted is None and is_json_document(lines) and not trial):
+        # Objects that a long traceback follows are still one to a line.
+        is_lines = wanted is None and all(is_json_lines([line]) for line in lines[:2])
+        return JsonLinesReader(sink) if is_lines else JsonDocumentReader(sink)
+    if wanted == "console" or (trial and trial.knows_dialect):
         return ConsoleReader(sink)
-    layout = find_layout(lines, sink.options.step_key)
+    layout = find_layout(lines, sink.options.step_key, is_asked_for=wanted is not None)
     if layout and wanted:
         layout = replace(layout, decimal_mark="," if wanted == "csv-decimal-comma" else ".")
-    if layout:
+    # Printed lines can line up under a banner as if it were their header.
+    if layout and not (trial and (layout.header is None or layout.separator in " |")):
         return TableReader(sink, layout)
     if wanted:
         raise NotALog("it holds no table: there is no header with rows of numbers below it")
@@ -215,12 +215,11 @@ def _reader_for(lines: list[str], sink: Sink) -> LineReader:
     return ConsoleReader(sink)
 
 
-def _is_console(lines: list[str], sink: Sink) -> bool:
-    """Whether lines of console output are there, and are not just cells of a table or of a JSON document."""
-    trial = Sink(sink.stem, replace(sink.options, step_key=None), Facts())
-    reader = ConsoleReader(trial)
+def _tried_as_console(lines: list[str], sink: Sink) -> ConsoleReader | None:
+    """None unless there is console output, and not just in the cells of a table or in a JSON document."""
+    reader = ConsoleReader(Sink(sink.stem, replace(sink.options, step_key=None), Facts()))
     for line in lines[:_SNIFFED_LINES]:
-        if not re.search(r"""(?:^|[,;\t]) ?"\{|^\s*\[?\{"|^\s+"\w+": """, line):
+        if not re.search(r'(?:^|[,;\t]) ?"\{|^\s*\[?\{"|^\s+"', line):
             reader.read(line)
     reader.close()
-    return trial.has_rows
+    return reader if reader.is_sure else None

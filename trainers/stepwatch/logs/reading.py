@@ -89,7 +89,7 @@ class _Runs:
         if (key := (entry.run, entry.rank)) not in self._waiting:
             self._waiting[key] = deque()
         if entry.resumed:
-            self._waiting[key].append(Restart())
+            self._waiting[key].append(Restart(entry.purges_from))
         self._waiting[key].append(entry.row)
         return True
 

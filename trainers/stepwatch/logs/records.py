@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from stepwatch.limits import MAX_NESTING
 from stepwatch.logs import nulls, steps
 from stepwatch.logs.model import LogError, NotALog
+from stepwatch.logs.names import is_outcome
 from stepwatch.logs.sink import Origin, Sink, quoted
 from stepwatch.logs.values import is_missing, number_of, plain_name, step_of, time_of
 
@@ -49,22 +50,25 @@ class _Keys(NamedTuple):
 class Records:
     """Holds back the first records to choose the step key, and then passes rows straight on."""
 
-    def __init__(self, sink: Sink) -> None:
+    def __init__(self, sink: Sink, is_added: bool = False) -> None:
+        self.count = 0
         self.counts_rows = False  # set by a format that is known to have no step
         self.origin_keys: Sequence[str] = ()  # set for our CSV exports: "attempt", "rank" or both
         self.twins: dict[str, str] = {}  # stand-ins for metrics named like an export's leading columns
         self.nulls: nulls.Nulls | None = None  # set for JSON from a library that may write NaN as null
         self._sink = sink
+        self._is_added = is_added  # see Entry
         self._sample: list[_Record] | None = []
         self.chose_early = False  # the step key was chosen from fewer records than it should be
         self._key: str | None = None
-        self._step: int | None = None
+        self.step: int | None = None
         self._run = ""  # a logger may name the run on its first record only
         self._training_names: set[str] = set()
         self._numeric_names: set[str] = set()
         self._first_texts: dict[str, tuple[int, str]] = {}
 
     def add(self, fields: Mapping[str, Any]) -> None:
+        self.count += 1
         record = _Record({}, {}, [], self._sink.line)
         self._flatten(fields, "", record, MAX_NESTING)
         if self._sample is None:
@@ -81,7 +85,7 @@ class Records:
         sample, self._sample = self._sample, None
         self.chose_early = len(sample) < _SAMPLE_SIZE
         self._check_origin_keys([record.numbers for record in sample])
-        self._choose_key([record.numbers for record in sample])
+        self._choose_key([record.numbers for record in sample], any(record.texts for record in sample))
         line = self._sink.line
         for record in sample:
             self._sink.line = record.line
@@ -130,7 +134,7 @@ class Records:
         labels = {key: numbers.get(key) for key in self.origin_keys}
         return Origin.of(labels.get("attempt", 1), labels.get("rank", 0)) if labels else None
 
-    def _choose_key(self, sample: steps.Sample) -> None:
+    def _choose_key(self, sample: steps.Sample, has_text: bool) -> None:
         options, facts = self._sink.options, self._sink.facts
         if options.step_key is not None:
             self._key = steps.find_step_key(sample, options.step_key)
@@ -145,6 +149,8 @@ class Records:
         elif not self.counts_rows:
             if options.discovered and not any("loss" in n.lower() for numbers in sample for n in numbers):
                 raise NotALog("it has neither a step nor a loss")
+            if has_text and options.format is None and not any(map(_is_measured, sample)):
+                raise NotALog("it has no step, and only text, counts and ids; if it is a log, give --format")
             facts.note("step", "found no step, so rows are numbered from 0; name one with --step-key")
 
     def _emit(self, record: _Record) -> None:
@@ -174,7 +180,7 @@ class Records:
         metrics = dict(zip(numbers, map(float, numbers.values()), strict=True))
         if keys.phase:
             metrics = self._set_apart(metrics, texts[keys.phase].strip().lower())
-        self._sink.add(step, metrics, time, run, origin=origin)
+        self._sink.add(step, metrics, time, run, origin=origin, is_added=self._is_added)
 
     def _restore_nans(self, record: _Record, keys: _Keys, seen: nulls.Nulls) -> None:
         is_held_out = keys.phase and record.texts[keys.phase].strip().lower() in _HELD_OUT_PHASES
@@ -189,8 +195,8 @@ class Records:
         if self._key is None:
             if not numbers:
                 return None
-            self._step = 0 if self._step is None else self._step + 1
-            return self._step
+            self.step = 0 if self.step is None else self.step + 1
+            return self.step
         if self._key in texts:
             self._sink.skip(f"the step is {quoted(texts[self._key])}")
             return None
@@ -198,19 +204,19 @@ class Records:
         if key is not None:
             step = step_of(value := numbers.pop(key))
             if step is not None:
-                self._step = step
+                self.step = step
             elif steps.is_sure_step_name(key) or not math.isfinite(value):
                 self._sink.skip(f"the step is {quoted(value)}")
             else:
                 raise LogError(self._sink.located(f"{quoted(key)} is {value}, so no step; use --step-key"))
             return step
-        if self._step is None:
+        if self.step is None:
             # Many loggers write their settings before the first step.
             self._sink.facts.config.update({**numbers, **texts})
             self._sink.note("settings", f"has no {quoted(self._key)} yet, and was read as config")
         elif numbers:
             self._sink.note("no step", f"has no {quoted(self._key)}; such rows get the step before them")
-        return self._step
+        return self.step
 
     def _other_step_key(self, record: _Record, keys: _Keys) -> str | None:
         """Some loggers count training and evaluation under different keys."""
@@ -257,6 +263,10 @@ class Records:
             self._training_names.update(name for name in metrics if name != "epoch")
             return metrics
         return {f"{phase}/{n}" if n in self._training_names else n: value for n, value in metrics.items()}
+
+
+def _is_measured(numbers: Mapping[str, float]) -> bool:
+    return any(is_outcome(name) or step_of(value) is None for name, value in numbers.items())
 
 
 def is_name_key(key: str) -> bool:

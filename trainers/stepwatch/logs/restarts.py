@@ -36,7 +36,9 @@ class RestartFinder:
         epoch = next((row.metrics[key] for key in _EPOCH_KEYS if key in row.metrics), None)
         if not self._recent:
             self._first_step = row.step
-        if self._recent and row.step <= self._recent[-1]:
+        # A purge may void a step that its file's first row is already past.
+        earliest = row.step if entry.purges_from is None else min(row.step, entry.purges_from)
+        if self._recent and earliest <= self._recent[-1]:
             goes_back = self._facts.in_order and self._goes_back(row, file)
             is_next_epoch = epoch is not None and self._epoch is not None and epoch > self._epoch
             if goes_back and is_next_epoch and entry.row.step <= self._first_step:
@@ -46,7 +48,7 @@ class RestartFinder:
                 self._epoch_start = self._recent[-1] + (entry.row.step == 0)
                 row = self._counted_on(entry.row)
             elif goes_back or entry.resumed:
-                went = f"from {self._recent[-1]} to {entry.row.step}"
+                went = f"from {self._recent[-1]} to {min(entry.row.step, earliest)}"
                 self._facts.note("restart", f"the step goes back {went}, which was read as a restart")
                 self._forget()
                 self._count_restart()

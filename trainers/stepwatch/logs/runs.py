@@ -7,9 +7,11 @@ from itertools import repeat
 from pathlib import Path
 
 from stepwatch.logs.discovery import FileGroup, Kind, stem_of
+from stepwatch.logs.endings import Failure
 from stepwatch.logs.files import FileBytes, modified
 from stepwatch.logs.model import LogError, NotALog
 from stepwatch.logs.parsing import Parser
+from stepwatch.logs.ranks import FileRanks
 from stepwatch.logs.restarts import RestartFinder
 from stepwatch.logs.sidecars import settings_beside
 from stepwatch.logs.sink import Entry, Facts, Options, Sink
@@ -17,7 +19,8 @@ from stepwatch.logs.sink import Entry, Facts, Options, Sink
 _MAX_RUNS = 1000
 _NO_METRICS = (
     "found no metrics: it is not JSON Lines, trainer_state.json, a table with rows of numbers, a TensorBoard "
-    "file with scalars, or known console output. If it is one of them, say which with --format"
+    "file with scalars, or console output whose lines give a step and named numbers. "
+    "If it is one of them, say which with --format"
 )
 
 
@@ -64,6 +67,7 @@ class RunReader:
         self._on_read = on_read
         self._streams: dict[tuple[Path, ...], _Stream] = {}
         self._finders: dict[tuple[str, int], RestartFinder] = {}
+        self._ranks = FileRanks()
         self._open_streams()
 
     def extend(self, group: FileGroup) -> bool:
@@ -83,30 +87,38 @@ class RunReader:
 
     def read(self, final: bool) -> Iterator[Entry]:
         """What is new. Unless `final`, the files may grow, and whatever is half-written waits."""
+        files = [stream.sink for _, stream in sorted(self._streams.items())]
         for entry, file in self._merged(final):
+            if self.group.kind is Kind.EVENTS:
+                entry = self._ranks.mark(entry, file, files)
             if (key := (entry.run, entry.rank)) not in self._finders:
                 if len(self._finders) >= _MAX_RUNS and entry.origin is None:
                     raise LogError(f"it names over {_MAX_RUNS} runs; split it", self.group.source)
                 self._finders[key] = RestartFinder(self.facts)
-            yield self._finders[key].mark(entry, file)
+            yield self._finders[key].mark(entry, id(file))
         if final and not self._finders and not self.failures:
             skips = f" ({self.facts.notes()[0]})" if self.facts.skipped else ""
             raise NotALog(_NO_METRICS + skips, self.group.source)
+
+    def failure(self) -> Failure | None:
+        """What the job has died of, if the log ends that way."""
+        return next(iter(self._streams.values())).sink.failure() if self.group.kind is Kind.TEXT else None
 
     def _open_streams(self) -> None:
         group = self.group
         for paths in [group.paths] if group.kind is Kind.TEXT else [(path,) for path in group.paths]:
             if paths not in self._streams:
                 stem = stem_of(group.home if group.kind is Kind.TEXT else paths[0])
-                self._streams[paths] = _Stream(paths, Sink(stem, self._options, self.facts), self._on_read)
+                sink = Sink(stem, self._options, self.facts, group.line_names.get(paths[0], ""))
+                self._streams[paths] = _Stream(paths, sink, self._on_read)
 
-    def _merged(self, final: bool) -> Iterator[tuple[Entry, int]]:
+    def _merged(self, final: bool) -> Iterator[tuple[Entry, Sink]]:
         streams = list(self._streams.values())
         if len(streams) == 1:
-            return zip(streams[0].read(final), repeat(id(streams[0])))
+            return zip(streams[0].read(final), repeat(streams[0].sink))
         if self.group.kind is Kind.CHECKPOINTS:
-            return zip(self._joined_histories(streams, final), repeat(0))
-        tagged = [zip(self._leniently(stream, final), repeat(id(stream))) for stream in streams]
+            return zip(self._joined_histories(streams, final), repeat(streams[0].sink))
+        tagged = [zip(self._leniently(stream, final), repeat(stream.sink)) for stream in streams]
         if self.group.kind is Kind.EVENTS:
             return heapq.merge(*tagged, key=lambda pair: pair[0].row.time or 0.0)
         return heapq.merge(*tagged, key=lambda pair: pair[0].row.step)

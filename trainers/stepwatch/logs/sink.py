@@ -1,10 +1,12 @@
 """Where a format's reader puts what it finds."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stepwatch.client.text import clean_name
 from stepwatch.limits import MAX_RANK
+from stepwatch.logs import endings
 from stepwatch.logs.values import step_of
 from stepwatch.wire import Row
 
@@ -40,10 +42,9 @@ class Entry(NamedTuple):
     run: str = ""  # the run's name, in a file that names its runs
     resumed: bool = False  # the job started again here
     origin: Origin | None = None
-
-    @property
-    def rank(self) -> int:
-        return self.origin.rank if self.origin else 0
+    rank: int = 0
+    is_added: bool = False  # the readers that wrote version 1 ledgers passed over it
+    purges_from: int | None = None  # with `resumed`: all that was logged from this step on is void
 
 
 @dataclass
@@ -77,14 +78,26 @@ class Facts:
 class Sink:
     """Collects one file's entries until they are taken."""
 
-    def __init__(self, stem: str, options: Options, facts: Facts) -> None:
+    def __init__(self, stem: str, options: Options, facts: Facts, line_name: str = "") -> None:
         self.stem = stem
+        self.line_name = line_name  # "before", in the file that add_scalars made for reward/before
         self.options = options
         self.facts = facts
         self.line = 0  # the line being read; 0 in a file without lines
-        self.has_rows = False
+        self.span: tuple[Row, Row] | None = None  # the first row and the latest
+        self.last_lines: deque[str] = deque(maxlen=endings.MAX_LINES)
+        self._last_row_line = 0
         self._entries: list[Entry] = []
         self.names: set[str] = set()  # of the metrics so far
+
+    @property
+    def has_rows(self) -> bool:
+        return self.span is not None
+
+    def failure(self) -> endings.Failure | None:
+        """What the job has died of, if the text so far ends that way."""
+        quiet = self.line - self._last_row_line
+        return endings.failure_in(list(self.last_lines)[-quiet - endings.LINES_AFTER_NOTICE :], quiet)
 
     def add(
         self,
@@ -94,12 +107,16 @@ class Sink:
         run: str = "",
         resumed: bool = False,
         origin: Origin | None = None,
+        is_added: bool = False,
+        purges_from: int | None = None,
     ) -> None:
         if not self.names.issuperset(metrics):
             metrics = {name: value for name, value in metrics.items() if self._accepts(name)}
         if metrics:
-            self.has_rows = True
-            self._entries.append(Entry(Row(step, metrics, time), run, resumed, origin))
+            self._last_row_line = self.line
+            row, rank = Row(step, metrics, time), origin.rank if origin else 0
+            self.span = (self.span[0] if self.span else row, row)
+            self._entries.append(Entry(row, run, resumed, origin, rank, is_added, purges_from))
 
     def take(self) -> list[Entry]:
         entries, self._entries = self._entries, []

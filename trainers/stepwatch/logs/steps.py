@@ -30,14 +30,19 @@ def is_step_name(name: str) -> bool:
     return plain_name(name) in _RANKS
 
 
+def rank_of(name: str) -> int:
+    """Lower for a name that more surely means the step."""
+    return _RANKS.get(plain_name(name), len(_RANKS))
+
+
 def is_sure_step_name(name: str) -> bool:
-    return _RANKS.get(plain_name(name), len(_SURE)) < len(_SURE)
+    return rank_of(name) < len(_SURE)
 
 
 def choose_step_key(sample: Sample) -> str | None:
     """The best-known key that rises through the first records; else one that can only mean the step."""
     names = {name for numbers in sample for name in numbers if is_step_name(name)}
-    ranked = sorted(names, key=lambda name: (_RANKS[plain_name(name)], name))
+    ranked = sorted(names, key=lambda name: (rank_of(name), name))
     whole = [name for name in ranked if _is_mostly_whole(_column(sample, name))]
     for name in whole:
         column = _column(sample, name)

@@ -11,9 +11,10 @@ from stepwatch.client.masking import Masker
 from stepwatch.client.metadata import ConfigCleaner
 from stepwatch.client.notices import Notices
 from stepwatch.client.spool import default_root
-from stepwatch.client.text import clean_name, digest
+from stepwatch.client.text import clean_name, clean_text, digest
 from stepwatch.client.transport import Transport, Unreachable
 from stepwatch.logs.discovery import FileGroup, Kind
+from stepwatch.logs.endings import Failure
 from stepwatch.logs.files import is_pipe
 from stepwatch.logs.ledger import Launch, Ledger, fingerprint
 from stepwatch.logs.sink import Entry, Facts
@@ -69,26 +70,38 @@ class RunUpload:
         self.ledger = Ledger(default_root() / "_ledgers" / ledger_name)
         self._launches: dict[str, Launch] = {}
         self._launch: Launch | None = None
-        self._rank = 0
-        self._rows: list[Row] = []
+        self._in_turn: list[Launch] = []  # the launches of files that are merged
+        self._turns: dict[int, int] = {}  # how far each rank has come among them
+        self._purges: dict[Launch, int] = {}
+        self._rows: dict[int, list[Row]] = {}  # by rank
         self._points = 0
-        self._last_sent: list[Row] = []
+        self._last_sent: dict[int, list[Row]] = {}
         self._described: dict[str, Any] = {}
         self._described_at = 0.0
-        self._status: str | None = None
+        self._status: str | Failure | None = None
         self.facts = Facts()
         self.source: Source = "import"
 
+    @property
+    def has_failed(self) -> bool:
+        return isinstance(self._status, Failure)
+
     def rewind(self) -> None:
         self.ledger.rewind()
-        self._launch, self._rows, self._points, self._last_sent = None, [], 0, []
+        self._launch, self._rows, self._points, self._last_sent = None, {}, 0, {}
+        self._in_turn, self._turns = [], {}
 
     def add(self, entry: Entry) -> None:
-        launch = self._launch_of(entry)
-        if launch is not self._launch or entry.rank != self._rank:
+        # Version 1 stored all event files as rank 0, under a key from the first row of the run's own folder.
+        is_as_before = self.ledger.is_from_version_1 and self._group.kind is Kind.EVENTS
+        waits_for_key = is_as_before and entry.is_added and self._launch is None
+        launch = None if waits_for_key else self._launch_of(entry)
+        if launch is not self._launch:
             self.flush()
-            self._launch, self._rank, self._last_sent, self._status = launch, entry.rank, [], None
-        self._rows.append(entry.row)
+            self._launch, self._last_sent, self._status = launch, {}, None
+        if launch and entry.resumed and entry.purges_from is not None:
+            self._purges[launch] = max(entry.purges_from, 0)
+        self._rows.setdefault(0 if is_as_before else entry.rank, []).append(entry.row)
         self._points += len(entry.row.metrics)
         self.last_step = entry.row.step
         if self._points >= _BATCH_POINTS:
@@ -101,38 +114,45 @@ class RunUpload:
             self.ledger.note_live()
         self.ledger.save()
         self._describe()
-        # A stored point cancels one sent again. So that it cannot cancel a true repeat, it is sent along.
-        rows = [row for row in self._last_sent if row.step == self._rows[0].step] + self._rows
-        batch = Batch(
-            frames_of(rows),
-            rank=self._rank,
-            launch=self._launch.key,
-            launch_time=self._launch.time,
-            skip_known=True,
-        )
-        reply = self._destination.patiently(lambda: self._destination.transport.send_batch(self.id, batch))
+        for rank in sorted(self._rows):
+            self._send(self._rows[rank], rank, self._launch)
+            del self._rows[rank]
         self.points_read += self._points
-        self.points_stored += reply["stored"]
-        self._last_sent = [row for row in rows[-_MAX_REPEATED_ROWS:] if row.step == rows[-1].step]
-        self._rows, self._points = [], 0
+        self._points = 0
 
-    def report(self, status: Literal["running", "finished"]) -> None:
+    def report(self, status: Literal["running", "finished"] | Failure) -> None:
         self.flush()
-        if status != self._status and self._described:
-            self._describe(status=status)
-            self._status = status
+        if status == self._status or not (self._described and self._launch):
+            return
+        fields: dict[str, Any] = {"status": status}
+        if isinstance(status, Failure):
+            fields = {"status": "failed", "status_reason": clean_text(Masker().text(status.reason))}
+            fields |= {"status": "stopped", "stop_cause": "interrupt"} if status.is_interrupt else {}
+        self._describe(**fields, launch=self._launch.key, launch_time=self._launch.time)
+        self._status = status
+
+    def _send(self, rows: list[Row], rank: int, launch: Launch) -> None:
+        # A stored point cancels one sent again. So that it cannot cancel a true repeat, it is sent along.
+        rows = [row for row in self._last_sent.get(rank, ()) if row.step == rows[0].step] + rows
+        batch = Batch(frames_of(rows), rank=rank, launch=launch.key, launch_time=launch.time, skip_known=True)
+        batch.resumed_from = self._purges.get(launch)
+        reply = self._destination.patiently(lambda: self._destination.transport.send_batch(self.id, batch))
+        self.points_stored += reply["stored"]
+        self._last_sent[rank] = [row for row in rows[-_MAX_REPEATED_ROWS:] if row.step == rows[-1].step]
 
     def _launch_of(self, entry: Entry) -> Launch:
         row = entry.row
         if entry.origin:
             return self._launch_named(f"{self._first_fingerprint}-attempt-{entry.origin.attempt}", row)
         if self._group.kind in (Kind.TEXT, Kind.CHECKPOINTS):
-            return self.ledger.launch_of(row, entry.resumed)
+            return self.ledger.launch_of(entry)
         # Rows merged from files that grow side by side come in no fixed order, so no ledger could hold them.
-        if self._launch is not None and not entry.resumed:
-            return self._launch
-        is_first_untimed = self._launch is None and row.time is None
-        return self._launch_named("files" if is_first_untimed else fingerprint(row), row)
+        latest = max(len(self._in_turn) - 1, 0)
+        turn = self._turns[entry.rank] = self._turns.get(entry.rank, latest) + entry.resumed
+        if turn >= len(self._in_turn):  # the first rank to restart begins the attempt for all
+            is_first_untimed = not self._in_turn and row.time is None
+            self._in_turn.append(self._launch_named("files" if is_first_untimed else fingerprint(row), row))
+        return self._in_turn[-1]
 
     def _launch_named(self, key: str, row: Row) -> Launch:
         if key not in self._launches:
@@ -140,7 +160,7 @@ class RunUpload:
             self._launches[key] = Launch(key, max(row.time or time.time(), after))
         return self._launches[key]
 
-    def _describe(self, **more: str) -> None:
+    def _describe(self, **more: Any) -> None:
         """Sends only what has changed, which leaves a name or tags edited in the dashboard alone."""
         destination = self._destination
         fields: dict[str, Any] = {

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from watchdog import events
 from watchdog.observers import Observer
 
 from stepwatch.filesystems import network_filesystem
-from stepwatch.logs.discovery import FileGroup, Kind, could_be_log, find_files, group_files
+from stepwatch.logs.discovery import FileGroup, Kind, could_be_log, groups_at
 from stepwatch.logs.files import modified
 from stepwatch.logs.following import Follower
 from stepwatch.logs.sink import Options
@@ -135,24 +135,13 @@ class Watcher:
 
     def _scan(self) -> None:
         started = time.monotonic()
-        if self._is_folder:
-            groups = group_files(find_files(self._root, self._exclude), discovered=True)
-        else:
-            groups = []
-            with suppress(OSError):
-                rotated = [
-                    path for path in self._root.parent.iterdir() if path.name.startswith(self._root.name)
-                ]
-                groups = [group for group in group_files(rotated, discovered=False) if self._is_root(group)]
+        groups = groups_at(self._root, self._is_folder, self._exclude)
         # By the real path, like the run's id: a link may be pointed at another log.
         self._groups = {(group.kind, os.path.realpath(group.home)): group for group in groups}
         # A follower whose files are gone may come back; its ledger remembers all that matters.
         self._followers = {key: self._followers.get(key) or self._new_follower() for key in self._groups}
         self._due = set(self._groups)
         self._next_scan = time.monotonic() + _REST_PER_SECOND_SCANNING * (time.monotonic() - started)
-
-    def _is_root(self, group: FileGroup) -> bool:
-        return self._root == group.home or self._root in group.paths
 
     def _visit_due(self, seconds: float = math.inf) -> None:
         """The most recently written first, and new ones for a while only, so history holds up no live run."""

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from stepwatch.logs.formats.base import LineReader
+from stepwatch.logs.formats.step_lines import StepLines
 from stepwatch.logs.records import Records
 from stepwatch.logs.sink import Sink, quoted
 from stepwatch.logs.steps import is_step_name, is_sure_step_name
@@ -24,22 +25,53 @@ _RAY_PREFIX = re.compile(r"^\([\w.]* ?pid=\d+[^)]*\) ")
 
 
 class ConsoleReader(LineReader):
-    """Offers each line to every dialect. Lines that none of them knows are the usual noise."""
+    """Offers each line to every dialect. The other lines are noise, unless the log is in none of them."""
 
     def __init__(self, sink: Sink) -> None:
         super().__init__(sink)
         self._tables = _BoxedTables(sink, self.records)
-        self._dialects = (_Verl(sink), _Megatron(sink), _PrintedDicts(sink), self._tables)
+        self._dicts = _PrintedDicts(sink)
+        self._dialects = (_Verl(sink), _Megatron(sink), self._dicts, self._tables)
+        self._others = StepLines(sink)
+        self._rows_in_dialects = 0
+
+    @property
+    def knows_dialect(self) -> bool:
+        return self._rows_in_dialects + self.records.count > 0
+
+    @property
+    def _reads_others(self) -> bool:
+        """One printed dictionary does not make it a Trainer's log, nor do DeepSpeed's lines make it none."""
+        return self._others.has_outcomes or self._rows_in_dialects + self.records.count < 2
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether this is a training log, and not just text with a step in it."""
+        return self.knows_dialect or self._others.is_sure
+
+    @property
+    def chose_early(self) -> bool:
+        return super().chose_early or (self._reads_others and self._others.records.chose_early)
 
     def read(self, line: str) -> None:
         if line and len(line) <= _MAX_LINE_LENGTH:
             line = line.replace("\N{NO-BREAK SPACE}", " ")  # copied from a web page
-            for dialect in self._dialects:
-                if dialect.read(line):
-                    break
+            span = self.sink.span
+            if any(dialect.read(line) for dialect in self._dialects):
+                self._rows_in_dialects += self.sink.span is not span
+                self._dicts.has_begun = self._rows_in_dialects > 0
+            elif self._reads_others:
+                self._others.read(line)
+
+    def pause(self) -> None:
+        if self._reads_others:
+            self._others.records.flush()
+        super().pause()
 
     def close(self) -> None:
         self._tables.close()
+        if not self.knows_dialect:
+            self._others.close()
         super().close()
 
 
@@ -53,6 +85,7 @@ class _PrintedDicts:
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._step = 0
+        self.has_begun = False  # training has logged something, in any dialect
         self._has_plain_loss = False
         self._has_own_steps = False
         self._epoch = 0.0
@@ -81,7 +114,7 @@ class _PrintedDicts:
         # The Trainer adds the epoch to all that it logs. So may a printed config, but before training starts.
         is_placed = "epoch" in metrics or step is not None
         may_start = is_aside or is_other_loss or (step is not None and not self._sink.options.discovered)
-        is_logged = has_loss or "eval_loss" in metrics or (is_placed and (may_start or self._sink.has_rows))
+        is_logged = has_loss or "eval_loss" in metrics or (is_placed and (may_start or self.has_begun))
         if not (is_logged and is_mostly_numbers):
             return False
         self._has_plain_loss |= has_loss

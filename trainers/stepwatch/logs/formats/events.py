@@ -34,10 +34,11 @@ class EventReader:
 
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
+        self._suffix = f"/{sink.line_name}" if sink.line_name else ""
         self._splitter = RecordSplitter(lambda offset: sink.skip(f"damaged record at byte {offset}"))
         self._parse = message_class("Event").FromString
         self._plugins: dict[str, bytes] = {}  # a tag's plugin may be named on its first event only
-        self._resumed = False
+        self._purges_from: int | None = None
 
     def feed(self, data: bytes) -> None:
         for payload in self._splitter.feed(data):
@@ -58,16 +59,23 @@ class EventReader:
         for value in event.summary.value:
             tag = value.tag.decode(errors="replace")
             if value.HasField("simple_value"):
-                metrics[tag] = value.simple_value
+                metrics[tag + self._suffix] = value.simple_value
             elif (number := self._read_tensor(tag, value)) is not None:
-                metrics[tag] = number
+                metrics[tag + self._suffix] = number
         if metrics:
-            self._sink.add(event.step, metrics, time_of(event.wall_time, earliest=1), resumed=self._resumed)
-            self._resumed = False
+            self._sink.add(
+                event.step,
+                metrics,
+                time_of(event.wall_time, earliest=1),
+                resumed=self._purges_from is not None,
+                is_added=bool(self._suffix),
+                purges_from=self._purges_from,
+            )
+            self._purges_from = None
             if "train/train_runtime" in metrics:  # Transformers' closing summary
                 self._sink.facts.ended_at = event.step
         elif event.session_log.status == _SESSION_START:
-            self._resumed = True
+            self._purges_from = event.step
 
     def _read_tensor(self, tag: str, value: Any) -> float | None:
         plugin = self._plugins.setdefault(tag, value.metadata.plugin_data.plugin_name)

@@ -7,7 +7,9 @@ from typing import Any
 
 from stepwatch.logs import nulls
 from stepwatch.logs.formats.base import LineReader, is_comment
+from stepwatch.logs.formats.notebooks import is_notebook, read_notebook
 from stepwatch.logs.model import LogError, NotALog
+from stepwatch.logs.names import is_held_out, is_vital
 from stepwatch.logs.sink import Origin, Sink, quoted
 from stepwatch.logs.values import float_of, number_of, parse_dict, parse_json, step_of, time_of
 
@@ -50,6 +52,8 @@ class _JsonReader(LineReader):
         if isinstance(value, list):
             for item in value:
                 self._add_item(item)
+        elif may_hold_the_run and is_notebook(value):
+            read_notebook(value, self.sink)
         elif may_hold_the_run and isinstance(value, dict) and isinstance(value.get("log_history"), list):
             self._add_trainer_state(value)
         else:
@@ -89,8 +93,8 @@ class _JsonReader(LineReader):
 
     def _with_nans(self, data: dict[str, Any]) -> dict[str, Any]:
         """verl names a metric only in the rows that have it, so its nulls need less evidence."""
-        lost = [name for name, value in data.items() if value is None and not nulls.is_held_out(name)]
-        if names := [name for name in lost if nulls.is_vital(name) or name in self.sink.names]:
+        lost = [name for name, value in data.items() if value is None and not is_held_out(name)]
+        if names := [name for name in lost if is_vital(name) or name in self.sink.names]:
             self.sink.note("null", nulls.NOTE.format(quoted(names[0])))
         return data | dict.fromkeys(names, math.nan)
 
@@ -155,13 +159,17 @@ class JsonDocumentReader(_JsonReader):
         self.sink.line = 0
         text = "\n".join(self._lines)
         values = _values_in(text, is_known_log='"log_history"' in text)
-        if len(values) == 1 and isinstance(values[0], dict) and "log_history" not in values[0]:
+        if len(values) == 1 and isinstance(values[0], dict) and not _holds_a_run(values[0]):
             values = _records_in(values[0])
             if not values:
                 raise NotALog("it is one JSON object with no 'log_history', records or equally long arrays")
         for value in values:
             self._add_value(value, may_hold_the_run=True)
         super().close()
+
+
+def _holds_a_run(document: dict[str, Any]) -> bool:
+    return "log_history" in document or is_notebook(document)
 
 
 def _records_in(document: dict[str, Any]) -> list[Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stepwatch.logs.formats.base import is_comment
+from stepwatch.logs.names import is_outcome
 from stepwatch.logs.steps import is_step_name
 from stepwatch.logs.values import number_of
 
@@ -43,13 +44,23 @@ def split_row(text: str, separator: str) -> list[str]:
     return next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
 
 
-def find_layout(lines: list[str], step_key: str | None = None) -> Layout | None:
+def find_layout(lines: list[str], step_key: str | None = None, is_asked_for: bool = False) -> Layout | None:
     """The layout that explains most of the lines; None if they are no table."""
     numbered = [(number, line) for number, line in enumerate(lines, 1) if line.strip()][:_SAMPLE_ROWS]
     if numbered and (declared := re.fullmatch(r'"?sep=([^"\w])"?[,;\t]*', numbered[0][1], re.IGNORECASE)):
         return _fit(numbered[1:], declared[1], step_key)[1]
     fits = [_fit(numbered, separator, step_key) for separator in _SEPARATORS]
-    return max(fits, key=lambda fit: fit[0])[1]
+    layout = max(fits, key=lambda fit: fit[0])[1]
+    return None if layout and not is_asked_for and _is_banner(layout, numbered, step_key) else layout
+
+
+def _is_banner(layout: Layout, numbered: list[_Line], step_key: str | None) -> bool:
+    """A table among other output, such as nvidia-smi's, with nothing in its header about training."""
+    if layout.header is None or _has_step(layout.header, step_key) or any(map(is_outcome, layout.header)):
+        return False
+    rows = _rows([(n, line) for n, line in numbered if n > layout.header_line], layout.separator)
+    others = sum(not _fits(cells, layout.header, layout.width, layout.separator) for _, cells in rows)
+    return others > 1 + len(rows) // 10
 
 
 def _fit(numbered: list[_Line], separator: str, step_key: str | None) -> tuple[float, Layout | None]:

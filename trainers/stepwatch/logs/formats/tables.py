@@ -102,6 +102,7 @@ class TableReader(LineReader):
         export = re.match(r"step,(time,)?(attempt,)?(rank,)?", ",".join(names))
         leading = export[0].split(",") if export else []
         self.records.origin_keys = [name for name in leading if name in ("attempt", "rank")]
+        self.records.twins.update({f"metrics.{name}": name for name in leading if f"metrics.{name}" in names})
         seen: Counter[str] = Counter()
         self._names = []
         for name in ("" if re.fullmatch(r"Unnamed: \d+", name) else name for name in names):  # pandas' index
