@@ -6,6 +6,7 @@ import { h } from "./lib/dom.js";
 import { frame } from "./shell/frame.js";
 import { startRouter } from "./shell/router.js";
 import { signInPage } from "./shell/sign-in.js";
+import { troubleBanner } from "./shell/trouble-banner.js";
 import { errorState } from "./ui/states.js";
 
 async function start() {
@@ -25,6 +26,7 @@ async function start() {
   connect();
   const outlet = h("main", { tabindex: -1 });
   document.body.replaceChildren(...frame(outlet));
+  outlet.before(troubleBanner());
   startRouter(outlet);
 }
 

@@ -1,6 +1,39 @@
 // The shapes of the replies about incidents, silences, rules, channels and the session.
 
-import type { Alert, Severity, Signal } from "./types.js";
+import type { Alert, Finding, Severity, Signal } from "./types.js";
+
+export type Verdict = "real" | "false_alarm" | "expected";
+
+export interface Page {
+  channel_name: string | null;
+  state: "accepted" | "dismissed" | "waiting" | "refused" | "silenced" | "no_channel";
+  time: number;
+  detail: string | null;
+  by: string | null;
+}
+
+export interface Attention {
+  critical: number;
+  warning: number;
+  owed: number;
+  stuck: number;
+  disk_full: boolean;
+}
+
+export interface Owner {
+  name: string;
+  slack_member: string;
+}
+
+/** A rule's backtest on one run. */
+export interface Trial {
+  run: string;
+  outcome: "tried" | "off" | "out_of_scope" | "not_replayable" | "missing_inputs" | "error";
+  alerts: Finding[];
+  metrics: string[];
+  missing: string[];
+  judged: { incident: number; title: string; verdict: Verdict; still_fires: boolean }[];
+}
 
 export interface Incident {
   id: number;
@@ -16,9 +49,18 @@ export interface Incident {
   acknowledged_at: number | null;
   acknowledged_by: string | null;
   silenced: boolean;
+  owner: string | null;
+  closable: boolean;
+  verdict: Verdict | null;
+  verdict_reason: string | null;
+  verdict_by: string | null;
+  attempts: number;
+  owed: boolean;
+  pages: Page[];
+  output: string | null;
   checkpoint: { step: number; path: string } | null;
   signals: Signal[];
-  alerts: Alert[];
+  alerts: (Alert & { ending: string | null })[];
 }
 
 export interface Silence {
@@ -29,13 +71,18 @@ export interface Silence {
   reason: string | null;
   by: string | null;
   expires: number;
+  project_has_runs: boolean;
 }
 
 export interface Rule {
   name: string;
   origin: "builtin" | "file" | "api";
   description: string;
+  /** For the runs that the definition's scope covers. */
   enabled: boolean;
+  enabled_elsewhere: boolean;
+  defaults: Record<string, unknown>;
+  record: Record<Verdict | "incidents", number>;
   builtin: boolean;
   definition: Definition;
   /** What was saved through the API, which for a built-in rule is only the tuning. */
@@ -54,6 +101,10 @@ export interface Channel {
   name: string;
   kind: "slack" | "webhook";
   projects: string[];
+  owners: string[];
+  tags: string[];
+  escalate_after: number | null;
+  owed: number;
   min_severity: Severity;
   managed: boolean;
   waiting: number;

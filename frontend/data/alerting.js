@@ -1,4 +1,4 @@
-// The routes of incidents, silences, rules and channels.
+// The routes of incidents, pages, silences, rules, channels and mentions.
 
 /** @import { Params } from "../lib/address.js" */
 /** @import * as T from "./alerting-types.js" */
@@ -12,6 +12,18 @@ export const incidents = {
   list: async (filter) => (await get("incidents", filter)).incidents,
   /** @type {(id: number) => Promise<void>} */
   acknowledge: (id) => request("POST", `incidents/${id}/acknowledge`),
+  /** @type {(id: number, verdict: T.Verdict, reason?: string) => Promise<void>} */
+  judge: (id, verdict, reason) => request("POST", `incidents/${id}/verdict`, { body: { verdict, reason } }),
+  /** @type {(id: number) => Promise<void>} */
+  close: (id) => request("POST", `incidents/${id}/close`),
+};
+
+/** @type {() => Promise<T.Attention>} */
+export const attention = () => get("attention");
+
+export const pages = {
+  /** @type {(incidents: number[]) => Promise<void>} */
+  dismiss: (incidents) => request("POST", "pages/dismiss", { body: { incidents } }),
 };
 
 export const silences = {
@@ -30,7 +42,7 @@ export const rules = {
   save: (name, definition) => request("PUT", `rules/${encodeURIComponent(name)}`, { body: definition }),
   /** @type {(name: string) => Promise<void>} */
   remove: (name) => request("DELETE", `rules/${encodeURIComponent(name)}`),
-  /** @type {(name: string, rule: object, runs: string[]) => Promise<{run: string, alerts: import("./types.js").Finding[]}[]>} */
+  /** @type {(name: string, rule: object, runs: string[]) => Promise<T.Trial[]>} */
   backtest: async (name, rule, runs) =>
     (await request("POST", "rules/backtest", { body: { name, rule, runs } })).results,
 };
@@ -46,4 +58,14 @@ export const channels = {
   remove: (id) => request("DELETE", `channels/${id}`),
   /** @type {(id: number) => Promise<T.Channel>} */
   test: (id) => request("POST", `channels/${id}/test`),
+};
+
+export const owners = {
+  /** @type {() => Promise<T.Owner[]>} */
+  list: async () => (await get("owners")).owners,
+  /** @type {(name: string, slack_member: string) => Promise<void>} */
+  save: (name, slack_member) =>
+    request("PUT", `owners/${encodeURIComponent(name)}`, { body: { slack_member } }),
+  /** @type {(name: string) => Promise<void>} */
+  remove: (name) => request("DELETE", `owners/${encodeURIComponent(name)}`),
 };

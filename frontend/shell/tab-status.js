@@ -1,11 +1,9 @@
 // The tab's title and icon, which show firing alerts even while the tab is hidden.
 
-/** @import { Incident } from "../data/types.js" */
-import { incidents } from "../data/api.js";
-import { Resource } from "../data/resource.js";
+/** @import { Attention } from "../data/types.js" */
 import { iconUrl } from "../ui/icons.js";
+import { onAttention } from "./attention.js";
 
-const HIDDEN_POLL_MS = 15_000;
 const ICON_COLORS = { critical: "#d92d20", warning: "#c26a00", logo: "#1c2430", lost: "#7a8494" };
 
 /** @typedef {{severity: "critical" | "warning", count: number} | null} Firing */
@@ -13,6 +11,7 @@ const ICON_COLORS = { critical: "#d92d20", warning: "#c26a00", logo: "#1c2430", 
 let pageTitle = "";
 /** @type {Firing} */
 let firing = null;
+let undelivered = 0;
 let reachable = true;
 
 /** @param {string} title */
@@ -24,34 +23,28 @@ export function setPageTitle(title) {
 
 /** @param {(firing: Firing) => void} onUpdate */
 export function watchFiring(onUpdate) {
-  const open = new Resource({
-    load: () => incidents.list({ state: "firing", limit: 200 }),
-    staleWhen: (change) => change.touchesAny("alerts", "deleted"),
-    interval: 1000,
-    onSettled() {
-      firing = worstOf(open.value ?? []);
-      reachable = !open.error;
-      show();
-      onUpdate(firing);
-    },
+  onAttention((needs, isReachable) => {
+    firing = worstOf(needs);
+    undelivered = needs?.stuck ?? 0;
+    reachable = isReachable;
+    show();
+    onUpdate(firing);
   });
-  // A hidden tab has no event stream.
-  setInterval(() => document.hidden && open.reload(), HIDDEN_POLL_MS);
 }
 
-/** Acknowledged and silenced incidents no longer ask for attention. @param {Incident[]} open @returns {Firing} */
-function worstOf(open) {
-  const unhandled = open.filter((incident) => incident.acknowledged_at === null && !incident.silenced);
-  for (const severity of /** @type {const} */ (["critical", "warning"])) {
-    const count = unhandled.filter((incident) => incident.severity === severity).length;
-    if (count) return { severity, count };
-  }
-  return null;
+/** @param {Attention | undefined} needs @returns {Firing} */
+function worstOf(needs) {
+  const severity = needs?.critical ? "critical" : "warning";
+  return needs?.[severity] ? { severity, count: needs[severity] } : null;
 }
 
 function show() {
-  const state = reachable ? firing && `${firing.count} ${firing.severity}` : "offline";
+  const counts = [
+    firing && `${firing.count} ${firing.severity}`,
+    undelivered && `${undelivered} undelivered`,
+  ];
+  const state = reachable ? counts.filter(Boolean).join(", ") : "offline";
   document.title = `${state ? `(${state}) ` : ""}${pageTitle} · Stepwatch`;
-  const name = reachable ? (firing?.severity ?? "logo") : "lost";
+  const name = reachable ? (undelivered ? "critical" : (firing?.severity ?? "logo")) : "lost";
   document.querySelector("link[rel=icon]")?.setAttribute("href", iconUrl(name, ICON_COLORS[name]));
 }

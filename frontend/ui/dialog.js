@@ -4,6 +4,7 @@
 import { describeError } from "../data/http.js";
 import { h } from "../lib/dom.js";
 import { button } from "./controls.js";
+import { inWordsOf } from "./problems.js";
 
 /** @typedef {(values: Record<string, string>) => Promise<unknown>} Submit */
 
@@ -30,7 +31,7 @@ export function form(fields, buttons, onSubmit) {
         Object.fromEntries([...new FormData(element)].map(([name, value]) => [name, `${value}`])),
       );
     } catch (error) {
-      problem.textContent = describeError(error);
+      problem.textContent = inWordsOf(describeError(error), element);
     } finally {
       element.ariaBusy = null;
     }

@@ -1,25 +1,17 @@
 // What the run page, the inbox and the overview share about incidents.
 
 /** @import { Finding, Incident } from "../data/types.js" */
-import { incidents, silences } from "../data/api.js";
-import { canEdit } from "../data/session.js";
+import { incidents } from "../data/alerting.js";
+import { canOperate } from "../data/session.js";
 import { runLink } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { formatCount } from "../lib/format.js";
+import { formatCount, plural } from "../lib/format.js";
 import { severityBadge, tag, timeAgo } from "./badges.js";
-import { button, field, select } from "./controls.js";
-import { openDialog } from "./dialog.js";
+import { button } from "./controls.js";
 import { icon } from "./icons.js";
-import { toast } from "./toast.js";
-
-/** @type {[string, string][]} */
-const DURATIONS = [
-  ["3600", "1 hour"],
-  ["14400", "4 hours"],
-  ["43200", "12 hours"],
-  ["86400", "1 day"],
-  ["604800", "1 week"],
-];
+import { confirmDismissal, isDismissible, pageFacts } from "./incident-pages.js";
+import { openSilenceDialog } from "./silence-dialog.js";
+import { VERDICTS } from "./verdicts.js";
 
 /** The steps around an onset, with enough before it to show what normal was. @param {Pick<Finding, "onset_step" | "step">} alert */
 export function onsetRange({ onset_step: onset, step }) {
@@ -34,20 +26,36 @@ export function onsetLink(run, alert) {
 }
 
 /** @param {Incident} incident */
-export const incidentTags = ({ state, acknowledged_at, acknowledged_by, silenced }) => [
-  state === "resolved" && tag("Resolved"),
+export const incidentTags = ({
+  state,
+  alerts,
+  attempts,
+  verdict,
+  acknowledged_at,
+  acknowledged_by,
+  silenced,
+}) => [
+  attempts > 1 && tag(`Failed in ${plural(attempts, "attempt")}`),
+  state === "resolved" && tag(alerts[0].ending === "closed" ? "Closed" : "Resolved"),
+  verdict && tag(VERDICTS[verdict]),
   acknowledged_at !== null && tag(acknowledged_by ? `Acknowledged by ${acknowledged_by}` : "Acknowledged"),
   silenced && tag("Silenced"),
 ];
 
 /** @param {Incident} incident @param {() => unknown} onChanged */
 export function incidentActions(incident, onChanged) {
-  if (!canEdit() || incident.state !== "firing") return [];
-  const acknowledge = () => incidents.acknowledge(incident.id).then(onChanged);
-  const silence = () => openSilenceDialog({ run: incident.run, rule: incident.alerts[0].rule }, onChanged);
+  if (!canOperate()) return [];
+  const { id, run, state, closable, silenced } = incident;
+  const acknowledge = () => incidents.acknowledge(id).then(onChanged);
   return [
-    incident.acknowledged_at === null && button([icon("finished"), "Acknowledge"], acknowledge),
-    !incident.silenced && button([icon("silence"), "Silence"], silence),
+    isDismissible(incident) && button("Dismiss page", () => confirmDismissal([incident], onChanged)),
+    state === "firing" &&
+      incident.acknowledged_at === null &&
+      button([icon("finished"), "Acknowledge"], acknowledge),
+    state === "firing" &&
+      !silenced &&
+      button([icon("silence"), "Silence"], () => openSilenceDialog(run, onChanged)),
+    closable && button([icon("close"), "Close"], () => incidents.close(id).then(onChanged)),
   ];
 }
 
@@ -58,6 +66,7 @@ export function incidentList(list, onChanged) {
     const facts = [
       h("a", { href: runLink(incident.run) }, incident.run_name),
       h("span", {}, incident.project),
+      incident.owner && h("span", {}, incident.owner),
       h("code", {}, [...new Set([leading, ...others].map(({ rule }) => rule))].join(", ")),
       h("span", {}, `from step ${formatCount(incident.onset_step)}`),
       timeAgo(incident.opened_at),
@@ -75,33 +84,12 @@ export function incidentList(list, onChanged) {
           h("a", { class: "strong", href: onsetLink(incident.run, leading) }, incident.title),
           incidentTags(incident),
         ),
-        h("p", {}, leading.message),
+        h("p", { class: "message" }, leading.message),
         h("p", { class: "facts" }, facts),
+        pageFacts(incident),
       ),
       h("div", { class: "actions" }, incidentActions(incident, onChanged)),
     );
   });
   return h("ul", { class: "card incident-list", "aria-label": "Incidents" }, items);
-}
-
-/** @param {{run?: string, rule?: string}} scope what the form starts with @param {() => unknown} onChanged */
-export function openSilenceDialog({ run, rule }, onChanged) {
-  openDialog({
-    title: "Silence notifications",
-    submit: "Silence",
-    fields: [
-      h("p", { class: "muted" }, "Matching alerts still show here, but notify nobody."),
-      field("Run id", h("input", { name: "run", value: run, placeholder: "Any run" })),
-      !run && field("Project", h("input", { name: "project", placeholder: "Any project" })),
-      field("Rule", h("input", { name: "rule", value: rule, placeholder: "Any rule" })),
-      field("Duration", select(DURATIONS, "14400", { name: "duration" })),
-      field("Reason", h("input", { name: "reason" })),
-    ],
-    async onSubmit({ duration, ...rest }) {
-      const filled = Object.entries(rest).filter(([, value]) => value.trim());
-      await silences.add({ ...Object.fromEntries(filled), duration: Number(duration) });
-      toast("Silenced");
-      onChanged();
-    },
-  });
 }

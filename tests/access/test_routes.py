@@ -19,10 +19,11 @@ OPEN = {
 }
 INGEST = {"PUT /api/v1/runs/x", *(f"POST /api/v1/runs/x/{end}" for end in ("points", "heartbeat", "events"))}
 OPERATOR = {
-    *(f"POST /api/v1/incidents/x/{answer}" for answer in ("acknowledge",)),
+    *(f"POST /api/v1/incidents/x/{answer}" for answer in ("acknowledge", "verdict", "close")),
     *(f"POST /api/v1/runs/x/{end}" for end in ("events", "requests")),
     *(f"POST /api/v1/{path}" for path in ("pages/dismiss", "silences", "views", "rules/backtest")),
     *(f"DELETE /api/v1/{path}/x" for path in ("silences", "views")),
+    *(f"{method} /api/v1/runs/x/events/x" for method in ("PATCH", "DELETE")),
 }
 SCOPES = [None, "ingest", "read", "operator", "admin"]
 

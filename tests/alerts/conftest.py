@@ -2,6 +2,7 @@ import pytest
 
 from stepwatch_server.store.database import Database
 from tests.alerts.desk import Desk
+from tests.alerts.project import Project
 from tests.support.slack import Slack
 
 
@@ -22,3 +23,10 @@ def pager(desk):
 def slack():
     with Slack() as stand_in:
         yield stand_in
+
+
+@pytest.fixture
+def project(each_server):
+    made = Project(each_server)
+    yield made
+    made.clean_up()

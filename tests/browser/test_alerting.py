@@ -62,7 +62,7 @@ def test_a_rule_is_tried_on_a_chart_before_it_is_saved(page, start_server, probl
 
     page.get_by_label("Name").fill("no spaces")
     button(page, "Save rule").click()
-    expect(page.locator(".problem")).to_contain_text("name")
+    expect(page.locator(".problem")).to_contain_text("Name: a rule's name is")
     page.get_by_label("Name").fill("long_queue")
     button(page, "Save rule").click()
 

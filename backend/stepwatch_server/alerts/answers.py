@@ -1,8 +1,9 @@
 """What people can say to an incident."""
 
-from stepwatch_server.errors import NotFound
-from stepwatch_server.store import incidents, runs
-from stepwatch_server.store.incidents import Incident
+from stepwatch_server.alerts import debts, lifecycle, paging
+from stepwatch_server.errors import Conflict, NotFound
+from stepwatch_server.store import events, incidents, presence, runs
+from stepwatch_server.store.incidents import Incident, Verdict
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Transaction
 
@@ -20,3 +21,43 @@ def acknowledge(tx: Transaction, run: Run, incident: Incident, now: float, autho
     if incident.acknowledged_at is None:
         incidents.change(tx, incident, acknowledged_at=now, acknowledged_by=author)
         tx.announce("alerts", run.id)
+
+
+def may_close(run: Run, now: float) -> bool:
+    return (run.status == "lost" and not presence.live_rivals(run)) or not paging.is_live(run, now)
+
+
+def close(tx: Transaction, run: Run, incident: Incident, now: float, author: str) -> None:
+    """End an incident that nothing else will, since its run has ended or gone silent."""
+    if not may_close(run, now):
+        raise Conflict(
+            "the run is still going, so its incident ends by itself; if it is wrong, give it a verdict"
+        )
+    acknowledge(tx, run, incident, now, author)
+    _end(tx, run, incident, now, author)
+
+
+def judge(
+    tx: Transaction,
+    run: Run,
+    incident: Incident,
+    now: float,
+    author: str,
+    verdict: Verdict,
+    reason: str | None,
+) -> None:
+    """A false alarm, or what was expected, is over at once. Calling it real after all brings it back."""
+    was_waved_off = incident.is_waved_off
+    incidents.change(tx, incident, verdict=verdict, verdict_reason=reason, verdict_by=author)
+    tx.announce("alerts", run.id)
+    if incident.is_waved_off:
+        if asking := {f"rule {alert.rule}" for alert in incident.alerts if alert.acted and alert.is_firing}:
+            events.withdraw_requests(tx, run, asking)
+        _end(tx, run, incident, now, author)
+    elif was_waved_off:
+        lifecycle.reopen(tx, run, incident, now)
+
+
+def _end(tx: Transaction, run: Run, incident: Incident, now: float, author: str) -> None:
+    debts.dismiss(tx, run, incident, author, now)
+    lifecycle.close(tx, run, [alert.id for alert in incident.alerts], now)

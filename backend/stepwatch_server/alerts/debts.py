@@ -97,9 +97,9 @@ def hand_on(tx: Transaction, channel: Channel, now: float, *, is_leaving: bool) 
             if not is_leaving and routes.leads_to(channel, run, incident.worst_first()[0]):
                 continue
             waiting = outbox.of_incidents(tx, [incident.id])[incident.id]
-            if not _withdraw(tx, [notice for notice in waiting if notice.channel_id == channel.id]):
-                pages.forget(tx, incident.id, channel.id)
-            incidents.change(tx, incident, withheld="no_channel", withheld_since=incident.opened_at)
+            _withdraw(tx, [notice for notice in waiting if notice.channel_id == channel.id])
+            since = pages.forget(tx, incident.id, channel.id) or incident.opened_at
+            incidents.change(tx, incident, withheld="no_channel", withheld_since=since)
             tx.announce("alerts", run.id)
 
 

@@ -23,11 +23,16 @@ def place(
     attempt_pk: int | None,
     open_incidents: Iterable[Incident],
     now: float,
+    may_relapse: bool,
 ) -> Incident:
     """The incident that a new finding belongs in, which is open from now on."""
     known = {incident.id: incident for incident in open_incidents}
     explained = incident_for(finding, attempt_pk, known.values())
-    if finding.severity == "critical" and not (explained and explained.severity == "critical"):
+    if (
+        may_relapse
+        and finding.severity == "critical"
+        and not (explained and explained.severity == "critical")
+    ):
         for stored in incidents.restarted_since(tx, run, now - LOOP_SECONDS):
             incident = known.get(stored.id, stored)
             if any(_recurs(alert, finding) for alert in _just_restarted(incident, now)):

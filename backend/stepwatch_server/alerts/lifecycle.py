@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from stepwatch_server.alerts import grouping, paging
 from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding
-from stepwatch_server.errors import NotFound
 from stepwatch_server.store import alerts, events, incidents, presence, runs
 from stepwatch_server.store.alerts import Alert, Ending
 from stepwatch_server.store.incidents import Incident
@@ -39,7 +38,7 @@ def record_history(
     known = {(alert.rule, alert.finding.metric) for alert in ledger.alerts()}
     for finding in findings:
         if (finding.rule, finding.metric) not in known:
-            ledger.retire(ledger.open(finding), "restarted")
+            ledger.retire(ledger.open(finding, may_relapse=False), "restarted")
     ledger.settle()
 
 
@@ -108,17 +107,17 @@ def close(tx: Transaction, run: Run, chosen: Collection[int], now: float) -> Non
     _Ledger(tx, run, now).close(chosen)
 
 
-def acknowledge(tx: Transaction, incident_id: int, author: str | None, now: float) -> Incident:
-    """Stop an incident's reminders. The first to acknowledge it stays on record."""
-    found = incidents.get(tx, incident_id)
-    if (run := incidents.runs_of(tx, [found]).get(found.run_pk)) is None:
-        raise NotFound(f"there is no incident {incident_id}")
-    runs.lock(tx, run.id)
-    incident = incidents.get(tx, incident_id)
-    if incident.acknowledged_at is None:
-        incidents.change(tx, incident, acknowledged_at=now, acknowledged_by=author)
-        tx.announce("alerts", run.id)
-    return incident
+def reopen(tx: Transaction, run: Run, incident: Incident, now: float) -> None:
+    """Undo `close`, for the alerts whose episodes have not ended since."""
+    closed = [alert for alert in incident.alerts if alert.ending == "closed" and alert.tracked]
+    if lasting := [alert.id for alert in closed if alert.finding.resolved_step is None]:
+        incidents.change(tx, incident, resolved_at=None)
+        _Ledger(tx, run, now).reopen(lasting)
+
+
+def withdraw(tx: Transaction, run: Run, rule: str, now: float) -> None:
+    """End the alerts of a rule that no longer applies to the run."""
+    _Ledger(tx, run, now).withdraw(rule)
 
 
 def _episode(finding: Finding) -> tuple[str, str | None, int]:
@@ -250,7 +249,7 @@ class _Ledger:
                 alert = None
             if alert is None:
                 alert = known[_episode(finding)] = self.open(finding)
-            elif alert.is_firing and not _is_worse(alert.finding, finding):
+            elif (alert.is_firing or alert.ending == "closed") and not _is_worse(alert.finding, finding):
                 self.revise(alert, finding)
             else:
                 continue
@@ -258,9 +257,9 @@ class _Ledger:
             touched.append(alert)
         self.page_then_close(touched)
 
-    def open(self, finding: Finding) -> Alert:
+    def open(self, finding: Finding, may_relapse: bool = True) -> Alert:
         tx, run, now = self._tx, self._run, self._now
-        incident = grouping.place(tx, run, finding, self._attempt_pk, self._open.values(), now)
+        incident = grouping.place(tx, run, finding, self._attempt_pk, self._open.values(), now, may_relapse)
         self._open[incident.id] = incident
         alert = alerts.add(tx, run, incident.id, self._attempt_pk, finding, now)
         incident.alerts.append(alert)
@@ -271,6 +270,18 @@ class _Ledger:
         for alert in self._all():
             if alert.id in chosen and alert.is_firing:
                 self._change(alert, resolved_at=self._now, ending="closed")
+        self.settle()
+
+    def reopen(self, chosen: Collection[int]) -> None:
+        for alert in self._all():
+            if alert.id in chosen:
+                self._change(alert, resolved_at=None, ending=None)
+        self.settle()
+
+    def withdraw(self, rule: str) -> None:
+        for alert in self._all([rule]):
+            if alert.is_firing:
+                self.retire(alert, "withdrawn")
         self.settle()
 
     def revise(self, alert: Alert, finding: Finding) -> None:
@@ -302,7 +313,7 @@ class _Ledger:
     def act(self, alert: Alert) -> None:
         """Pass on a rule's request to stop or to save a checkpoint, once."""
         action = alert.finding.action
-        if action is None or alert.acted or alert.severity != "critical":
+        if action is None or alert.acted or not alert.is_firing or alert.severity != "critical":
             return
         if not self.job.has_ended and self._run.source != "import":
             author = f"rule {alert.rule}"

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stepwatch_server.alerts import grouping, notices
 from stepwatch_server.alerts.routing import Routes
 from stepwatch_server.detect.finding import SEVERITY_ORDER
-from stepwatch_server.store import channels, incidents, outbox, pages, runs
+from stepwatch_server.store import channels, incidents, outbox, pages, presence, runs
 from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.channels import Channel
 from stepwatch_server.store.database import Database
@@ -36,7 +36,8 @@ class _Plan(NamedTuple):
 
 
 def is_live(run: Run, now: float) -> bool:
-    return not run.has_ended and not run.archived and now - run.last_seen <= _LIVE_FOR
+    is_going = not run.has_ended or bool(presence.live_rivals(run))
+    return is_going and not run.archived and now - run.last_seen <= _LIVE_FOR
 
 
 def tell(
@@ -90,14 +91,16 @@ def follow_up(db: Database, now: float, remind_after: float) -> None:
 
 def _queue(tx: Transaction, run: Run, incident: Incident, due: _Due, now: float) -> None:
     channel, event, alerts, page = due
-    is_over = page is not None and event == "resolved"
-    after = page._replace(state="closed") if page and is_over else Page(alerts[0].severity, now)
-    pages.put(tx, incident.id, channel.id, after)
-    if page and is_over and page.state == "unheard":
-        return
-    raised = (incident.withheld_since or now) if event in PAGES else now
-    notice = notices.write(tx, run, incident, event, alerts, raised)
+    if page and event == "resolved":
+        pages.put(tx, incident.id, channel.id, page._replace(state="closed"))
+        if page.state == "unheard":
+            return
+    else:
+        pages.put(tx, incident.id, channel.id, Page(alerts[0].severity, now))
     is_unanswered = event == "firing" and channel.escalate_after is not None
+    has_waited = event in PAGES and (is_unanswered or incident.withheld != "escalating")
+    raised = max(incident.withheld_since or now, alerts[0].fired_at) if has_waited else now
+    notice = notices.write(tx, run, incident, event, alerts, raised)
     outbox.add(tx, channel, replace(notice, is_unanswered=is_unanswered), run)
     tx.announce("alerts", run.id)
 
@@ -152,7 +155,9 @@ class _Planner:
         if incident.withheld == "no_channel":
             audible = self._routes.audible(run, incident.worst_first())
             heirs = self._routes.channels_for(run, audible[0]) if audible else []
-            return [_Due(heir, "firing", audible, None) for heir in heirs if heir.id not in told], not heirs
+            since = incident.withheld_since or 0
+            unaware = [heir for heir in heirs if not _knows(told.get(heir.id), audible[0], since)]
+            return [_Due(heir, "firing", audible, None) for heir in unaware], not heirs
         was_held = incident.withheld == "silenced" and incident.acknowledged_at is None and not told
         is_grave = bool(standing) and standing[0].severity == "critical"
         return [], was_held and is_grave and not self._routes.channels_for(run, standing[0])
@@ -192,6 +197,13 @@ class _Planner:
             # A channel that is down would only collect copies.
             and not any(waiting.channel_id == channel.id for waiting in self._waiting[incident.id])
         )
+
+
+def _knows(page: Page | None, alert: Alert, since: float) -> bool:
+    """Whether a channel has been paged for this failure, and not only for an earlier or a milder one."""
+    if page is None or SEVERITY_ORDER[page.severity] < SEVERITY_ORDER[alert.severity]:
+        return False
+    return page.state != "closed" or page.time >= since
 
 
 def _reaches(alert: Alert, channel: Channel, page: Page) -> bool:

@@ -6,10 +6,8 @@ from stepwatch_server.detect.finding import SEVERITY_ORDER
 from stepwatch_server.store import incidents, silences
 from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.channels import Channel
-from stepwatch_server.store.runs import Run
+from stepwatch_server.store.runs import QUIET_SOURCES, Run
 from stepwatch_server.store.transaction import Reader
-
-_QUIET_SOURCES = ("import", "demo")
 
 
 class Routes:
@@ -24,7 +22,7 @@ class Routes:
 
     def leads_to(self, channel: Channel, run: Run, alert: Alert) -> bool:
         return (
-            run.source not in _QUIET_SOURCES
+            run.source not in QUIET_SOURCES
             and SEVERITY_ORDER[alert.severity] >= SEVERITY_ORDER[channel.min_severity]
             and (not channel.projects or run.project in channel.projects)
             and (not channel.owners or run.owner in channel.owners)

@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stepwatch_server.detect.context import RunContext
 from stepwatch_server.detect.rules import RuleError, RuleSet
 from stepwatch_server.errors import Conflict, InvalidInput, NotFound
 from stepwatch_server.store import rule_definitions
@@ -15,6 +16,9 @@ log = logging.getLogger(__name__)
 
 MAX_SAVED_RULES = 200
 MAX_DEFINITION_LENGTH = 100_000
+
+# A run that no scope covers, to ask how a rule stands apart from its scoped tunings.
+ANY_OTHER_RUN = RunContext(project="\0")
 
 _EDITIONS_KEPT = 4  # a reader whose snapshot predates an edit still asks for the edition before it
 
@@ -27,7 +31,7 @@ class Edition(NamedTuple):
 
 class RuleBook:
     def __init__(self, rules_file: Path | None) -> None:
-        self._base = RuleSet.builtin() if rules_file is None else _read(rules_file)
+        self.base = RuleSet.builtin() if rules_file is None else _read(rules_file)
         self._editions: dict[frozenset[str], Edition] = {}
         self._lock = threading.Lock()
 
@@ -53,7 +57,7 @@ class RuleBook:
         if "\\u0000" in text:
             raise InvalidInput("the definition must not contain a NUL character")
         try:
-            return self._base.with_rules({name: definition}).only(name)
+            return self.base.with_rules({name: definition}).only(name)
         except RuleError as error:
             raise InvalidInput(str(error)) from None
 
@@ -69,14 +73,14 @@ class RuleBook:
         """A rule that is built in or in the file goes back to how it is defined there."""
         if rule_definitions.remove(tx, name):
             return
-        for rule in self._base.describe():
+        for rule in self.base.describe():
             if rule.name == name:
                 origin = "is built in" if rule.origin == "builtin" else "comes from the rules file"
                 raise Conflict(f"the rule {name!r} {origin}; to switch it off, save it with `enabled: false`")
         raise NotFound(f"there is no rule {name!r}")
 
     def _compile(self, saved: dict[str, dict[str, Any]]) -> Edition:
-        rules, errors = self._base, {}
+        rules, errors = self.base, {}
         for name, definition in saved.items():
             try:
                 rules = rules.with_rules({name: definition})

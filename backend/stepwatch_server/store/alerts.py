@@ -131,6 +131,12 @@ def firing(reader: Reader, run_pks: Collection[int] | None = None) -> dict[int, 
     return dict(by_run)
 
 
+def runs_firing(reader: Reader, rule: str) -> list[str]:
+    """The ids of the runs on which a rule is firing, in order."""
+    firing_on = select(alerts.c.run_pk).where(alerts.c.rule == rule, alerts.c.resolved_at.is_(None))
+    return sorted(reader.execute(select(runs.c.id).where(runs.c.pk.in_(firing_on))).scalars())
+
+
 def of_run(reader: Reader, run: Run, rules: Collection[str] | None = None) -> list[Alert]:
     query = _ALERTS.where(alerts.c.run_pk == run.pk).order_by(alerts.c.pk)
     return _load(reader, query if rules is None else query.where(alerts.c.rule.in_(rules)))

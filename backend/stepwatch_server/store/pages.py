@@ -44,5 +44,7 @@ def close_all(tx: Transaction, incident_id: int) -> None:
     tx.execute(update(pages).where(pages.c.incident_pk == incident_id).values(state="closed"))
 
 
-def forget(tx: Transaction, incident_id: int, channel_id: int) -> None:
-    tx.execute(delete(pages).where(pages.c.incident_pk == incident_id, pages.c.channel_pk == channel_id))
+def forget(tx: Transaction, incident_id: int, channel_id: int) -> float | None:
+    """Gives the page's time."""
+    own = delete(pages).where(pages.c.incident_pk == incident_id, pages.c.channel_pk == channel_id)
+    return tx.execute(own.returning(pages.c.time)).scalar()

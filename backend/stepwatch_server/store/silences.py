@@ -54,6 +54,10 @@ def active(reader: Reader, now: float) -> list[Silence]:
     return [Silence(*row) for row in reader.execute(query)]
 
 
+def has_runs(reader: Reader, project: str) -> bool:
+    return reader.execute(select(runs.c.pk).where(runs.c.project == project).limit(1)).first() is not None
+
+
 def remove(tx: Transaction, silence_id: int) -> None:
     if not tx.execute(delete(silences).where(silences.c.pk == silence_id)).rowcount:
         raise NotFound(f"there is no silence {silence_id}")

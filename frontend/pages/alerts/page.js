@@ -1,47 +1,59 @@
-// The inbox: incidents that are firing, their history, and silences.
+// The inbox: incidents that are firing or owe a page, their history, and silences.
 
+/** @import { Change } from "../../data/stream.js" */
 /** @import { Incident, Silence } from "../../data/types.js" */
 /** @import { Params } from "../../lib/address.js" */
 /** @import { PageContext } from "../../shell/router.js" */
 /** @import { Choice } from "../../ui/controls.js" */
-import { incidents, rules, runs, silences } from "../../data/api.js";
+import { attention, incidents, rules, silences } from "../../data/alerting.js";
+import { runs } from "../../data/api.js";
 import { Resource } from "../../data/resource.js";
-import { canEdit } from "../../data/session.js";
+import { canOperate, session } from "../../data/session.js";
 import { query } from "../../lib/address.js";
-import { distinct, matcher } from "../../lib/collections.js";
+import { distinct } from "../../lib/collections.js";
 import { h, morph } from "../../lib/dom.js";
 import { humanize } from "../../lib/format.js";
 import { every } from "../../lib/timing.js";
-import { button, picker, searchBox, tabs } from "../../ui/controls.js";
+import { button, checkbox, picker, searchBox, tabs } from "../../ui/controls.js";
 import { icon } from "../../ui/icons.js";
-import { incidentList, openSilenceDialog } from "../../ui/incidents.js";
+import { confirmDismissal } from "../../ui/incident-pages.js";
+import { incidentList } from "../../ui/incidents.js";
 import { pageHeading } from "../../ui/layout.js";
+import { openSilenceDialog } from "../../ui/silence-dialog.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
 import { silenceTable } from "./silences.js";
 
 const PAGE = 100;
 const MOST_INCIDENTS = 5000;
 const SEVERITIES = ["critical", "warning", "info"];
-const NO_FILTERS = { search: "", severity: "", project: "", rule: "", run: "" };
+const NO_FILTERS = { search: "", severity: "", project: "", rule: "", run: "", owner: "" };
+/** What each tab lists. @type {Record<string, Params>} */
+const LISTS = {
+  "": { state: "firing", sort: "urgency" },
+  owed: { owed: true, sort: "urgency" },
+  history: {},
+};
 
 /** @param {PageContext} page */
 export function mount({ outlet, signal, setTitle }) {
   let limit = PAGE;
   const common = { onSettled: render, signal };
+  /** @param {Change} change */
+  const staleWhen = (change) => change.settings || change.touchesAny("alerts", "deleted");
+  const live = { ...common, staleWhen, interval: 1000 };
   const inbox = new Resource({
-    ...common,
+    ...live,
     load() {
-      const filters = ["severity", "project", "rule", "run"].map((name) => [name, query.get(name)]);
-      return incidents.list({ ...Object.fromEntries(filters), state: !query.get("tab") && "firing", limit });
+      const filters = Object.keys(NO_FILTERS).map((name) => [name, query.get(name)]);
+      return incidents.list({ ...Object.fromEntries(filters), ...LISTS[query.get("tab")], limit });
     },
-    staleWhen: (change) => change.settings || change.touchesAny("alerts", "deleted"),
-    interval: 1000,
   });
+  const needs = new Resource({ ...live, load: attention });
   const silenced = new Resource({ ...common, load: silences.list, staleWhen: (change) => change.settings });
   const choices = new Resource({ ...common, load: loadChoices, staleWhen: (change) => change.settings });
-  const reload = () => Promise.all([inbox.reload(), silenced.reload()]);
+  const reload = () => Promise.all([inbox.reload(), needs.reload(), silenced.reload()]);
   setTitle("Alerts");
-  every(10_000, render, signal);
+  every(10_000, inbox.refresh, signal); // Silences run out, and times grow older.
   render();
 
   /** @param {Params} changes */
@@ -54,20 +66,22 @@ export function mount({ outlet, signal, setTitle }) {
 
   function render() {
     const tab = query.get("tab");
-    const count = inForce(silenced.value ?? []).length;
+    /** @param {number | undefined} count */
+    const counter = (count) => !!count && h("span", { class: "counter" }, count);
     morph(
       outlet,
       pageHeading(
         "Alerts",
         "The symptoms of one failure are grouped into one incident.",
-        canEdit() && button([icon("silence"), "New silence"], () => openSilenceDialog({}, reload)),
+        canOperate() && button([icon("silence"), "New silence"], () => openSilenceDialog(null, reload)),
       ),
       tabs(
         "Sections of the inbox",
         [
           ["", "Firing"],
+          ["owed", ["Owed", counter(needs.value?.owed)]],
           ["history", "History"],
-          ["silences", ["Silences", count > 0 && h("span", { class: "counter" }, count)]],
+          ["silences", ["Silences", counter(inForce(silenced.value ?? []).length)]],
         ],
         tab,
         (name) => refilter({ tab: name }),
@@ -87,31 +101,36 @@ export function mount({ outlet, signal, setTitle }) {
       { class: "toolbar" },
       searchBox("Search alerts", query.get("search"), (search) => {
         query.set({ search });
-        render();
+        return inbox.reload();
       }),
       choose("severity", "Any severity", SEVERITIES),
       choose("project", "All projects", choices.value?.projects ?? []),
       choose("rule", "Any rule", choices.value?.rules ?? []),
       choose("run", "Any run", [...new Map(inbox.value?.map(({ run, run_name }) => [run, run_name]))]),
+      (query.get("owner") || session.owner) &&
+        checkbox(
+          [session.owner, ""].includes(query.get("owner")) ? "Mine" : `Owned by ${query.get("owner")}`,
+          !!query.get("owner"),
+          (on) => refilter({ owner: on && session.owner }),
+        ),
+      query.get("tab") === "owed" &&
+        canOperate() &&
+        !!inbox.value?.length &&
+        button("Dismiss these", () => confirmDismissal(inbox.value ?? [], reload)),
     );
   }
 
   /** @param {Incident[]} loaded */
   function results(loaded) {
-    const matches = matcher(query.get("search"));
-    const shown = loaded.filter(({ run_name, alerts }) =>
-      matches([run_name, ...alerts.flatMap(({ title, message, rule }) => [title, message, rule])].join(" ")),
-    );
-    if (!query.get("tab")) shown.sort((a, b) => urgency(a) - urgency(b));
-    const showOlder = () => {
+    const showMore = () => {
       limit = Math.min(MOST_INCIDENTS, limit * 2);
       return inbox.reload();
     };
     return [
-      shown.length ? incidentList(shown, reload) : nothing(),
+      loaded.length ? incidentList(loaded, reload) : nothing(),
       loaded.length === limit &&
         limit < MOST_INCIDENTS &&
-        h("p", { class: "more" }, button("Show older", showOlder)),
+        h("p", { class: "more" }, button("Show more", showMore)),
     ];
   }
 
@@ -123,21 +142,23 @@ export function mount({ outlet, signal, setTitle }) {
         button("Clear filters", () => refilter(NO_FILTERS)),
       );
     }
+    if (query.get("tab") === "owed") {
+      return emptyState(
+        "No page is owed",
+        "A page stays here until a channel accepts it or somebody dismisses it.",
+      );
+    }
     return query.get("tab")
       ? emptyState("No alerts yet", "Incidents stay here after they resolve.")
       : emptyState("All quiet", "No alert is firing on any run.");
   }
 }
 
-/** Worst first, and of those, the ones that nobody has seen to. @param {Incident} incident */
-const urgency = ({ severity, acknowledged_at, silenced }) =>
-  2 * SEVERITIES.indexOf(severity) + Number(acknowledged_at !== null || silenced);
-
 /** @param {Silence[]} list */
 const inForce = (list) => list.filter(({ expires }) => expires > Date.now() / 1000);
 
 async function loadChoices() {
-  const [allRuns, allRules] = await Promise.all([runs.list(), rules.list()]);
+  const [allRuns, allRules] = await Promise.all([runs.list({ limit: 1000, sort: "-created" }), rules.list()]);
   return {
     projects: distinct(allRuns.map((run) => run.project)),
     rules: distinct(allRules.map((rule) => rule.name)),

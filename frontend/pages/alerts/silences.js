@@ -2,12 +2,12 @@
 
 /** @import { Silence } from "../../data/types.js" */
 import { silences } from "../../data/api.js";
-import { canEdit } from "../../data/session.js";
+import { canOperate } from "../../data/session.js";
 import { runLink } from "../../lib/address.js";
 import { h } from "../../lib/dom.js";
 import { formatDuration, formatTime } from "../../lib/format.js";
 import { button } from "../../ui/controls.js";
-import { row, table, unseen } from "../../ui/layout.js";
+import { listTable, row, unseen } from "../../ui/layout.js";
 import { emptyState } from "../../ui/states.js";
 
 /** @param {Silence[]} list @param {() => unknown} onChanged */
@@ -18,27 +18,32 @@ export function silenceTable(list, onChanged) {
       "A silence holds back notifications for a run, a project or a rule, for a while.",
     );
   }
-  const any = () => h("span", { class: "muted" }, "Any");
-  const rows = list.map(({ id, run, project, rule, reason, by, expires }) =>
+  const rows = list.map((silence) =>
     row(
-      id,
-      run ? h("a", { href: runLink(run) }, run) : any(),
-      project || any(),
-      rule ? h("code", {}, rule) : any(),
-      [reason, by && h("div", { class: "detail" }, `by ${by}`)],
+      silence.id,
+      covers(silence),
+      [silence.reason, silence.by && h("div", { class: "detail" }, `by ${silence.by}`)],
       h(
         "span",
-        { class: "nowrap", title: formatTime(expires) },
-        `in ${formatDuration(expires - Date.now() / 1000)}`,
+        { class: "nowrap", title: formatTime(silence.expires) },
+        `ends in ${formatDuration(silence.expires - Date.now() / 1000)}`,
       ),
-      canEdit() &&
+      canOperate() &&
         h(
           "div",
           { class: "actions" },
-          button("End now", () => silences.remove(id).then(onChanged)),
+          button("End now", () => silences.remove(silence.id).then(onChanged)),
         ),
     ),
   );
-  const headings = ["Run", "Project", "Rule", "Reason", "Ends", unseen("Actions")];
-  return h("div", { class: "card", "data-key": "silences" }, table("Silences", headings, rows));
+  const headings = ["Covers", "Reason", "Ends", unseen("Actions")];
+  return h("div", { class: "card", "data-key": "silences" }, listTable("Silences", headings, rows));
 }
+
+/** @param {Silence} silence */
+const covers = ({ run, project, rule, project_has_runs }) => [
+  rule ? h("code", {}, rule) : "Every rule",
+  run ? [" on the run ", h("a", { href: runLink(run) }, run)] : !project && " on every run",
+  project && [" in the project ", h("span", { class: "strong" }, project)],
+  !project_has_runs && h("div", { class: "fault" }, "No run is in this project yet"),
+];

@@ -1,24 +1,28 @@
 // Shows on stored runs' charts where a draft rule would have fired.
 
 /** @import { Panel } from "../../charts/types.js" */
-/** @import { Definition, Finding, Metric, Run } from "../../data/types.js" */
+/** @import { Definition, Metric, Run, Trial } from "../../data/types.js" */
 import { Board } from "../../charts/board.js";
 import { linePanel } from "../../charts/line-chart.js";
 import { lineStyle } from "../../charts/palette.js";
 import { place } from "../../charts/placing.js";
 import { CHART_FIELDS } from "../../charts/view.js";
-import { rules, runs } from "../../data/api.js";
+import { incidents, rules } from "../../data/alerting.js";
+import { runs } from "../../data/api.js";
 import { describeError } from "../../data/http.js";
 import { query } from "../../lib/address.js";
 import { arrange, h, morph } from "../../lib/dom.js";
-import { formatCount, plural } from "../../lib/format.js";
+import { formatCount } from "../../lib/format.js";
 import { paced } from "../../lib/timing.js";
 import { ViewState } from "../../lib/view-state.js";
 import { button } from "../../ui/controls.js";
 import { card, note } from "../../ui/layout.js";
+import { inWordsOf } from "../../ui/problems.js";
 import { pickRuns } from "../../ui/run-picker.js";
+import { outcome } from "./outcome.js";
 
 const RUNS_AT_FIRST = 4;
+const MOST_JUDGED_RUNS = 20;
 const MOST_LINES = 4;
 const MOST_SUGGESTIONS = 300;
 
@@ -38,10 +42,10 @@ export class Backtest {
   #onRunsLoaded;
 
   /**
-   * @param {() => {name: string, definition: Definition} | null} draft null while it is incomplete
-   * @param {() => void} onRunsLoaded @param {AbortSignal} signal
+   * @param {() => {name: string, definition: Definition, isOff: boolean} | null} draft null while it is incomplete
+   * @param {{onRunsLoaded: () => void, fields: Element, signal: AbortSignal}} editor
    */
-  constructor(draft, onRunsLoaded, signal) {
+  constructor(draft, { onRunsLoaded, fields, signal }) {
     // Rules judge raw values.
     const state = new ViewState({ ...CHART_FIELDS, smooth: 0 }, () => this.#board.redraw());
     this.#board = new Board(state, signal);
@@ -49,7 +53,7 @@ export class Backtest {
     this.#onRunsLoaded = onRunsLoaded;
     /** Tries the draft again, soon. */
     this.refresh = paced(
-      () => this.#run().catch((error) => this.#say(describeError(error), true)),
+      () => this.#run().catch((error) => this.#say(inWordsOf(describeError(error), fields), true)),
       400,
       signal,
     );
@@ -69,23 +73,18 @@ export class Backtest {
     if (!subjects.length) return this.#say("There are no runs to try it on.");
     if (!draft) return this.#say("Choose a metric and a limit to see where the rule would have fired.");
 
-    const results = await rules.backtest(
+    // A rule that is off is tried as if it were on, since that is what its reader wants to know.
+    const trials = await rules.backtest(
       draft.name,
-      draft.definition,
+      { ...draft.definition, enabled: true },
       subjects.map(({ run }) => run.id),
     );
-    /** @param {Subject} subject */
-    const findingsOf = ({ run }) => results.find((result) => result.run === run.id)?.alerts ?? [];
-    const fired = subjects.filter((subject) => findingsOf(subject).length);
-    const times = plural(results.flatMap(({ alerts }) => alerts).length, "time");
-    const tried = plural(subjects.length, "run");
-    const panels = await Promise.all(
-      [...new Set([...fired, ...subjects])].map((subject) => toPanel(subject, draft, findingsOf(subject))),
+    const tried = subjects.map(({ run }, i) => ({ run, trial: trials[i] }));
+    const firedFirst = tried.toSorted(
+      (a, b) => Math.sign(b.trial.alerts.length) - Math.sign(a.trial.alerts.length),
     );
-    const summary = fired.length
-      ? `It would have fired ${times}, on ${fired.length} of ${tried}.`
-      : `It would not have fired on ${subjects.length > 1 ? "any of these" : "this"} ${tried}.`;
-    this.#say(summary, false, panels.flat());
+    const panels = firedFirst.flatMap(({ run, trial }) => toPanel(run, draft.definition, trial));
+    this.#say(outcome(tried, draft.isOff), false, panels);
   }
 
   /** @param {string} message @param {boolean} [isProblem] @param {Panel<any>[]} [panels] */
@@ -111,27 +110,28 @@ export class Backtest {
 
 /** The runs that the address names, or else the latest. @returns {Promise<Subject[]>} */
 async function loadSubjects() {
-  const ids = query.all("run");
-  const found = (await runs.list({ id: ids })).sort((a, b) => b.created - a.created);
-  const chosen = ids.length ? found : found.slice(0, RUNS_AT_FIRST);
-  return Promise.all(chosen.map(async (run) => ({ run, metrics: await runs.metrics(run.id) })));
+  const named = query.all("run");
+  const ids = named.length ? named : await judgedRuns();
+  const found = await runs.list(ids.length ? { id: ids } : { sort: "-created", limit: RUNS_AT_FIRST });
+  return Promise.all(found.map(async (run) => ({ run, metrics: await runs.metrics(run.id) })));
+}
+
+/** A tuning that answers a false alarm is tried on that run, and on those where the rule was right. */
+async function judgedRuns() {
+  if (!query.get("answering")) return [];
+  const real = await incidents.list({ rule: query.get("edit"), verdict: "real", limit: MOST_JUDGED_RUNS });
+  return [query.get("answering"), ...real.map(({ run }) => run)];
 }
 
 /**
- * No chart if the run lacks what the rule reads.
- * @param {Subject} subject @param {{name: string, definition: Definition}} draft @param {Finding[]} findings
- * @returns {Promise<Panel<any>[]>}
+ * No chart if the rule was not tried on the run.
+ * @param {Run} run @param {Definition} definition @param {Trial} trial @returns {Panel<any>[]}
  */
-async function toPanel({ run, metrics }, { name, definition: { when = {} } }, findings) {
+function toPanel(run, { when = {} }, { outcome, alerts: findings, metrics }) {
   const blamed = findings.flatMap(({ metric }) => metric ?? []);
-  const named = metrics.filter((metric) => isRead(metric, when)).map((metric) => metric.name);
-  const isTuning = !when.type || when.type === name;
-  const watched =
-    isTuning && !blamed.length
-      ? (await runs.watchers(run.id)).find(({ rule }) => rule === name)?.metrics
-      : [];
-  const shown = [...new Set([...blamed, ...named, ...(watched ?? [])])].slice(0, MOST_LINES);
-  if (!shown.length) return [];
+  const against = typeof when.to_metric === "string" ? [when.to_metric] : [];
+  const shown = [...new Set([...blamed, ...metrics, ...against])].slice(0, MOST_LINES);
+  if (outcome !== "tried" || !shown.length) return [];
 
   const limits =
     when.type === "threshold" ? ["above", "below"].filter((key) => typeof when[key] === "number") : [];
@@ -142,8 +142,8 @@ async function toPanel({ run, metrics }, { name, definition: { when = {} } }, fi
     severity,
     label: message,
   }));
-  const outcome = findings.length ? `first at step ${formatCount(findings[0].step)}` : "quiet";
-  const heading = { key: run.id, title: `${run.name}: ${outcome}`, severity: findings[0]?.severity };
+  const result = findings.length ? `first at step ${formatCount(findings[0].step)}` : "quiet";
+  const heading = { key: run.id, title: `${run.name}: ${result}`, severity: findings[0]?.severity };
   const panel = linePanel(heading, async (read, view) => {
     const series = await Promise.all(shown.map((metric) => read({ run: run.id, metric })));
     const { curves, ...placing } = place(series, view);
@@ -151,14 +151,4 @@ async function toPanel({ run, metrics }, { name, definition: { when = {} } }, fi
     return { ...placing, lines, spans, levels };
   });
   return [panel];
-}
-
-/** Whether a condition, or any part of a joined one, reads the metric. @param {Metric} metric @param {Record<string, unknown>} when @returns {boolean} */
-function isRead(metric, when) {
-  if (Array.isArray(when.of)) return when.of.some((part) => isRead(metric, part));
-  const pattern = String(when.metric ?? "")
-    .replace(/[.+?^${}()|[\]\\]/g, "\\$&")
-    .replace(/\*+/g, ".*");
-  const byRole = metric.role !== null && [when.role, when.to_role].includes(metric.role);
-  return byRole || metric.name === when.to_metric || new RegExp(`^${pattern}$`).test(metric.name);
 }

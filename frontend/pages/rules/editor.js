@@ -10,7 +10,7 @@ import { form } from "../../ui/dialog.js";
 import { card, pageHeading } from "../../ui/layout.js";
 import { toast } from "../../ui/toast.js";
 import { Backtest } from "./backtest.js";
-import { fitsForm, isComplete, ruleFields } from "./rule-fields.js";
+import { fitsForm, isComplete, isOn, ruleFields } from "./rule-fields.js";
 
 /**
  * @param {Rule | undefined} rule undefined for a new one
@@ -26,9 +26,10 @@ export function ruleEditor(rule, { all, roles }, signal) {
   const fields = h("div", { class: "form" });
   const backtest = new Backtest(
     () =>
-      !syntaxError && isComplete(draft, rule) ? { name: rule?.name ?? "draft", definition: draft } : null,
-    render,
-    signal,
+      !syntaxError && isComplete(draft, rule)
+        ? { name: rule?.name ?? "draft", definition: draft, isOff: !isOn(draft, rule) }
+        : null,
+    { onRunsLoaded: render, fields, signal },
   );
 
   function onEdit() {
@@ -54,7 +55,7 @@ export function ruleEditor(rule, { all, roles }, signal) {
     const oninput = ({ target }) => {
       name = target.value;
     };
-    return h("input", { value: name, required: true, placeholder: "kl_too_high", oninput });
+    return h("input", { name: "name", value: name, required: true, placeholder: "kl_too_high", oninput });
   }
 
   /** @param {string} text */

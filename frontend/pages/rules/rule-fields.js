@@ -54,6 +54,9 @@ const DEFAULTS = { for: 1, over: 1, window: 50, relative: false, to_metric: "" }
 export const fitsForm = ({ when }, rule) =>
   !!rule?.builtin || (Object.hasOwn(CONDITIONS, String(when?.type)) && !when?.to_role);
 
+/** @param {Definition} draft @param {Rule | undefined} rule */
+export const isOn = (draft, rule) => Boolean(draft.enabled ?? rule?.enabled ?? true);
+
 /** Whether enough is filled in to be worth trying. @param {Definition} draft @param {Rule | undefined} rule */
 export function isComplete(draft, rule) {
   if (rule?.builtin || !fitsForm(draft, rule)) return true;
@@ -85,8 +88,9 @@ export function ruleFields(draft, { rule, roles, metrics, onEdit }) {
     const input = h("input", {
       ...(isText ? { list: "metric-names" } : { type: "number", step: "any" }),
       "data-key": key,
+      name: key,
       value: value === undefined ? "" : formatValue(value),
-      placeholder: fallback !== undefined && formatValue(fallback),
+      placeholder: fallback != null && formatValue(fallback),
       oninput: ({ target }) => set("when", key, isText ? target.value : target.valueAsNumber),
     });
     return field(label, input);
@@ -96,7 +100,10 @@ export function ruleFields(draft, { rule, roles, metrics, onEdit }) {
   const choice = (label, key, choices) =>
     field(
       label,
-      select(choices, String(draft[key] ?? ""), { onchange: ({ target }) => set(null, key, target.value) }),
+      select(choices, String(draft[key] ?? ""), {
+        name: key,
+        onchange: ({ target }) => set(null, key, target.value),
+      }),
     );
 
   /** @param {string} label @param {string} key @param {string} placeholder */
@@ -104,7 +111,7 @@ export function ruleFields(draft, { rule, roles, metrics, onEdit }) {
     const value = [draft.scope?.[key] ?? []].flat().join(", ");
     /** @param {{target: HTMLInputElement}} event */
     const oninput = ({ target }) => set("scope", key, target.value.trim() && splitList(target.value));
-    return field(label, h("input", { value, placeholder, oninput }));
+    return field(label, h("input", { name: key, value, placeholder, oninput }));
   }
 
   function condition() {
@@ -126,7 +133,12 @@ export function ruleFields(draft, { rule, roles, metrics, onEdit }) {
     const types = Object.entries(CONDITIONS).map(
       ([name, { label }]) => /** @type {Choice} */ ([name, label]),
     );
-    const name = { value: String(metric ?? ""), list: "metric-names", placeholder: "kl, or gpu/*/power" };
+    const name = {
+      name: "metric",
+      value: String(metric ?? ""),
+      list: "metric-names",
+      placeholder: "kl, or gpu/*/power",
+    };
     return [
       field("Condition", select(types, String(type), { onchange: changeType }), hint),
       fieldRow(
@@ -140,8 +152,8 @@ export function ruleFields(draft, { rule, roles, metrics, onEdit }) {
     ];
   }
 
-  const tuning = Object.entries(rule?.definition.when ?? {}).filter(
-    ([key, value]) => key !== "type" && typeof value !== "object",
+  const tuning = Object.entries(rule?.defaults ?? {}).filter(
+    ([, value]) => value === null || typeof value !== "object",
   );
   return [
     rule?.builtin ? fieldRow(...tuning.map(([key, value]) => parameter(key, value))) : condition(),
@@ -159,6 +171,7 @@ export function ruleFields(draft, { rule, roles, metrics, onEdit }) {
       ]),
     ),
     fieldRow(scope("Projects", "project", "All"), scope("Tags", "tag", "Any")),
+    checkbox("On for these runs", isOn(draft, rule), (on) => set(null, "enabled", on)),
     !rule?.builtin &&
       field(
         "Description",

@@ -2,13 +2,15 @@
 
 /** @import { Alert, Incident, Run } from "../../data/types.js" */
 /** @import { Child } from "../../lib/dom.js" */
-import { canEdit } from "../../data/session.js";
+import { canOperate } from "../../data/session.js";
 import { h } from "../../lib/dom.js";
 import { formatCount, plural } from "../../lib/format.js";
 import { severityBadge, timeAgo } from "../../ui/badges.js";
 import { button, copyButton } from "../../ui/controls.js";
 import { icon } from "../../ui/icons.js";
+import { pageFacts } from "../../ui/incident-pages.js";
 import { incidentActions, incidentTags, onsetRange } from "../../ui/incidents.js";
+import { verdictButtons, verdictFacts } from "../../ui/verdicts.js";
 import { askRun } from "./actions.js";
 
 const MOST_SIGNALS = 5;
@@ -18,13 +20,14 @@ const MOVEMENTS = /** @type {const} */ ({
   "non-finite": ["close", "turned non-finite"],
 });
 
-/** The incident that a link names, or else the worst one still firing. @param {Incident[]} incidents @param {string} alertId */
+/** The incident that a link names, or else the worst one still firing or owed. @param {Incident[]} incidents @param {string} alertId */
 export function leadingIncident(incidents, alertId) {
   const firing = incidents.filter(({ state }) => state === "firing");
   return (
     incidents.find(({ alerts }) => alerts.some(({ id }) => String(id) === alertId)) ??
     firing.find(({ severity }) => severity === "critical") ??
-    firing.find(({ severity }) => severity === "warning")
+    firing.find(({ severity }) => severity === "warning") ??
+    incidents.find(({ owed }) => owed)
   );
 }
 
@@ -51,7 +54,7 @@ export function incidentCard(incident, run, { onZoom, onChanged }) {
       { class: "actions" },
       button([icon("zoom"), "Zoom to onset"], () => onZoom(range)),
       incidentActions(incident, onChanged),
-      canEdit() &&
+      canOperate() &&
         firing &&
         run.status === "running" &&
         button([icon("stopped"), "Ask to stop"], () => askRun(run, "stop"), { class: "button danger" }),
@@ -74,6 +77,13 @@ export function incidentCard(incident, run, { onZoom, onChanged }) {
     },
     header,
     h("div", { class: "incident-body" }, story, signals(incident), remedies(incident, alert)),
+    incident.output !== null && output(incident.output),
+    h(
+      "footer",
+      {},
+      h("div", {}, pageFacts(incident), verdictFacts(incident)),
+      canOperate() && verdictButtons(incident, onChanged),
+    ),
   );
 }
 
@@ -86,6 +96,15 @@ const facts = (incident, alert) => [
   alert.rank !== null && h("span", {}, `rank ${alert.rank}`),
   h("code", {}, alert.rule),
 ];
+
+/** @param {string} text */
+const output = (text) =>
+  h(
+    "div",
+    { class: "output" },
+    h("h3", {}, "The end of its output"),
+    h("pre", { tabindex: 0, role: "group", "aria-label": "The end of its output" }, h("samp", {}, text)),
+  );
 
 /** @param {Alert} alert */
 const relatedAlert = (alert) => [h("code", {}, alert.rule), ` ${alert.message}`];

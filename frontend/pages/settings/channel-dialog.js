@@ -17,6 +17,7 @@ export const SEVERITIES = [
   ["warning", "Warning and critical"],
   ["info", "Everything"],
 ];
+const MINUTES_IN_A_WEEK = 7 * 24 * 60;
 
 /** @param {Channel | null} channel null for a new one @param {() => unknown} onChanged */
 export function openChannelDialog(channel, onChanged) {
@@ -27,10 +28,17 @@ export function openChannelDialog(channel, onChanged) {
     autocomplete: "off",
     placeholder: channel ? "Unchanged" : "https://hooks.slack.com/services/…",
   });
-  const projects = h("input", {
-    name: "projects",
-    value: channel?.projects.join(", "),
-    placeholder: "All projects",
+  /** @param {string} label @param {"projects" | "owners" | "tags"} name @param {string} placeholder */
+  const list = (label, name, placeholder) =>
+    field(label, h("input", { name, value: channel?.[name].join(", "), placeholder }));
+  const wait = h("input", {
+    name: "escalate_after",
+    type: "number",
+    min: 0.01,
+    max: MINUTES_IN_A_WEEK,
+    step: "any",
+    value: channel?.escalate_after && channel.escalate_after / 60,
+    placeholder: "At once",
   });
   openDialog({
     title: channel ? "Edit channel" : "Add a channel",
@@ -41,12 +49,25 @@ export function openChannelDialog(channel, onChanged) {
         h("input", { name: "name", value: channel?.name, required: true, placeholder: "#training-alerts" }),
       ),
       !channel && field("Kind", select(KINDS, "slack", { name: "kind" })),
-      field("Webhook URL", url, "Kept on the server, and never shown again."),
+      channel?.managed
+        ? h("p", { class: "muted" }, "Its URL comes from STEPWATCH_SLACK_WEBHOOK.")
+        : field("Webhook URL", url, "Kept on the server, and never shown again."),
       field("Sends", select(SEVERITIES, channel?.min_severity ?? "critical", { name: "min_severity" })),
-      field("Projects", projects, "Separate projects with commas."),
+      list("Projects", "projects", "All projects"),
+      h("div", { class: "field-row" }, list("Owners", "owners", "Anybody"), list("Tags", "tags", "Any")),
+      h("small", { class: "muted" }, "Separate names with commas. A run must match one of each list."),
+      field(
+        "Minutes without acknowledgement",
+        wait,
+        "For a second channel, which hears only what goes unanswered.",
+      ),
     ],
     async onSubmit(values) {
-      const body = { ...values, projects: splitList(values.projects) };
+      const body = {
+        ...values,
+        ...Object.fromEntries(["projects", "owners", "tags"].map((name) => [name, splitList(values[name])])),
+        escalate_after: Number(values.escalate_after) * 60 || null,
+      };
       if (channel) return channels.edit(channel.id, body).then(onChanged);
       const { generated_secret: secret } = await channels.add(body);
       await onChanged();

@@ -1,12 +1,12 @@
-// Settings: the channels that incidents are sent to.
+// Settings: the channels that incidents are sent to, and the owners whom they mention.
 
 /** @import { Channel } from "../../data/types.js" */
 /** @import { PageContext } from "../../shell/router.js" */
-import { channels } from "../../data/api.js";
+import { channels, owners } from "../../data/alerting.js";
 import { Resource } from "../../data/resource.js";
 import { canEdit } from "../../data/session.js";
 import { h, morph } from "../../lib/dom.js";
-import { plural } from "../../lib/format.js";
+import { formatDuration, plural } from "../../lib/format.js";
 import { every } from "../../lib/timing.js";
 import { severityBadge, tag, timeAgo } from "../../ui/badges.js";
 import { button } from "../../ui/controls.js";
@@ -15,6 +15,7 @@ import { icon } from "../../ui/icons.js";
 import { card, listTable, pageHeading, row, unseen } from "../../ui/layout.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
 import { KINDS, openChannelDialog, SEVERITIES } from "./channel-dialog.js";
+import { mentionTable, openMentionDialog } from "./mentions.js";
 
 /** @param {PageContext} page */
 export function mount({ outlet, signal, setTitle }) {
@@ -34,13 +35,15 @@ export function mount({ outlet, signal, setTitle }) {
     return;
   }
 
+  const common = { onSettled: render, signal };
   const list = new Resource({
+    ...common,
     load: channels.list,
-    staleWhen: (change) => change.settings,
-    onSettled: render,
-    signal,
+    staleWhen: (change) => change.settings || change.touchesAny("alerts", "deleted"),
+    interval: 1000,
   });
-  const reload = () => list.reload();
+  const mentions = new Resource({ ...common, load: owners.list, staleWhen: (change) => change.settings });
+  const reload = () => Promise.all([list.reload(), mentions.reload()]);
   every(10_000, list.refresh, signal);
   render();
 
@@ -51,10 +54,19 @@ export function mount({ outlet, signal, setTitle }) {
     morph(
       outlet,
       heading(),
-      card(
-        "Channels",
-        add,
-        whenLoaded(list, "the channels", (all) => channelTable(all, reload)),
+      h(
+        "div",
+        { class: "stack" },
+        card(
+          "Channels",
+          add,
+          whenLoaded(list, "the channels", (all) => channelTable(all, reload)),
+        ),
+        card(
+          "Mentions",
+          button([icon("plus"), "Add an owner"], () => openMentionDialog(null, reload)),
+          whenLoaded(mentions, "the mentions", (all) => mentionTable(all, reload)),
+        ),
       ),
     );
   }
@@ -82,7 +94,9 @@ function channelTable(all, onChanged) {
       ],
       [
         new Map(SEVERITIES).get(channel.min_severity),
-        h("div", { class: "detail" }, channel.projects.join(", ") || "All projects"),
+        channel.escalate_after !== null &&
+          `, if unacknowledged for ${formatDuration(channel.escalate_after)}`,
+        h("div", { class: "detail" }, routing(channel)),
       ],
       delivery(channel),
       h("div", { class: "actions" }, actions(channel, onChanged)),
@@ -92,18 +106,34 @@ function channelTable(all, onChanged) {
 }
 
 /** @param {Channel} channel */
-function delivery({ last_delivery: last, waiting }) {
-  const details = [last && !last.ok && last.detail, waiting > 0 && `${plural(waiting, "message")} waiting`];
+function routing({ projects, owners, tags }) {
+  const parts = [
+    projects.join(", ") || "All projects",
+    owners.length && `owned by ${owners.join(" or ")}`,
+    tags.length && `tagged ${tags.join(" or ")}`,
+  ];
+  return parts.filter(Boolean).join(" · ");
+}
+
+/** @param {Channel} channel */
+function delivery({ last_delivery: last, waiting, owed }) {
+  const details = [
+    last && !last.ok && last.detail,
+    !owed && waiting > 0 && `${plural(waiting, "message")} waiting`,
+  ];
   return [
     last
       ? h(
           "div",
           { class: "inline" },
-          last.ok ? severityBadge("ok", "Delivered") : severityBadge("critical", "Failed"),
+          last.ok
+            ? severityBadge(owed ? "warning" : "ok", owed ? "Behind" : "Delivered")
+            : severityBadge("critical", "Failed"),
           timeAgo(last.time),
         )
       : h("span", { class: "muted" }, "Nothing sent yet"),
     h("div", { class: "detail" }, details.filter(Boolean).join(" · ")),
+    owed > 0 && h("a", { class: "fault", href: "alerts?tab=owed" }, `${plural(owed, "page")} owed`),
   ];
 }
 
@@ -112,15 +142,13 @@ function actions(channel, onChanged) {
   const remove = () =>
     confirmDanger(
       "Remove this channel?",
-      `“${channel.name}” will get no more messages.`,
+      `“${channel.name}” will get no more messages.${channel.owed ? " The pages that it owes stay owed, for another channel to take." : ""}`,
       "Remove channel",
       () => channels.remove(channel.id).then(onChanged),
     );
   return [
     button("Send a test", () => channels.test(channel.id).then(onChanged)),
-    !channel.managed && [
-      button("Edit", () => openChannelDialog(channel, onChanged)),
-      button("Remove", remove),
-    ],
+    button("Edit", () => openChannelDialog(channel, onChanged)),
+    !channel.managed && button("Remove", remove),
   ];
 }

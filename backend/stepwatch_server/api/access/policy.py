@@ -12,9 +12,9 @@ EVENT_STREAM = "/api/v1/events"
 _SHELL = re.compile(r"/|/runs/[^/]+|/compare|/alerts|/rules|/settings|/favicon\.ico|/static/.+")
 _INGEST = re.compile(r"POST /api/v1/runs/[^/]+/(points|heartbeat)|PUT /api/v1/runs/[^/]+")
 _OPERATOR = re.compile(
-    r"POST /api/v1/(incidents/[^/]+/[^/]+|pages/dismiss|silences|runs/[^/]+/requests|rules/backtest)"
-    r"|DELETE /api/v1/silences/[^/]+"
-    r"|(POST|PUT|PATCH|DELETE) /api/v1/views(/.+)?"
+    r"POST /api/v1/(incidents/[^/]+/[^/]+|pages/dismiss|silences|views|runs/[^/]+/requests|rules/backtest)"
+    r"|DELETE /api/v1/(silences|views)/[^/]+"
+    r"|(PATCH|DELETE) /api/v1/runs/[^/]+/events/.+"
 )
 _ANNOTATE = re.compile(r"POST /api/v1/runs/[^/]+/events")
 _MLFLOW = re.compile(r"/api/\d\.0/mlflow(-artifacts)?/")

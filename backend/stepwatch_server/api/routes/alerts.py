@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from stepwatch_server.alerts import answers, debts
 from stepwatch_server.api.access import Caller
-from stepwatch_server.api.fields import Body, Name, RunId
+from stepwatch_server.api.fields import Body, Name, RunId, Text
 from stepwatch_server.api.routes.incident_replies import AlertReply, Describer, IncidentReply
 from stepwatch_server.api.services import App, Services
 from stepwatch_server.detect.finding import Severity
@@ -67,6 +67,11 @@ class Attention(BaseModel):
     disk_full: bool
 
 
+class VerdictBody(Body):
+    verdict: Verdict
+    reason: Text | None = None
+
+
 class Dismissal(Body):
     incidents: list[IdField] = Field(min_length=1, max_length=MAX_LISTED)
     channel: IdField | None = Field(None, description="Only what is owed to this channel")
@@ -110,6 +115,18 @@ def count_attention(app: App) -> Attention:
 def acknowledge(incident_id: Id, app: App, caller: Caller) -> IncidentReply:
     """Stop the incident's reminders. It pages again only if it gets worse."""
     return _answer(app, incident_id, partial(answers.acknowledge, author=caller.name))
+
+
+@router.post("/incidents/{incident_id}/verdict")
+def give_verdict(incident_id: Id, body: VerdictBody, app: App, caller: Caller) -> IncidentReply:
+    """`false_alarm` and `expected` end the incident, with its reminders, owed pages and rules' requests."""
+    return _answer(app, incident_id, partial(answers.judge, author=caller.name, **body.model_dump()))
+
+
+@router.post("/incidents/{incident_id}/close")
+def close(incident_id: Id, app: App, caller: Caller) -> IncidentReply:
+    """End the incident of a run that has ended or gone silent, and dismiss what it owes."""
+    return _answer(app, incident_id, partial(answers.close, author=caller.name))
 
 
 @router.post("/pages/dismiss", status_code=204)

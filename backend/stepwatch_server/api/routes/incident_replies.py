@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from pydantic import BaseModel, Field
 
-from stepwatch_server.alerts import debts, grouping, lineage, notices
+from stepwatch_server.alerts import answers, debts, grouping, lineage, notices
 from stepwatch_server.alerts.routing import Routes
 from stepwatch_server.api.fields import Number
 from stepwatch_server.detect.finding import Finding, Severity
@@ -100,7 +100,7 @@ class IncidentReply(BaseModel):
     run_name: str
     project: str
     owner: str | None
-    run_is_running: bool
+    closable: bool = Field(description="It is firing on a run that has ended or gone silent")
     severity: Severity
     state: State
     title: str
@@ -159,7 +159,7 @@ class Describer:
             **self._run_fields(incident.run_pk),
             id=incident.id,
             owner=run.owner,
-            run_is_running=run.status == "running",
+            closable=bool(firing) and answers.may_close(run, time.time()),
             severity=incident.severity,
             state="firing" if firing else "resolved",
             title=ranked[0].title,
