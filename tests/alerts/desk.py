@@ -2,12 +2,18 @@
 
 import time
 
+import pytest
+
 from stepwatch_server.alerts import answers, debts, lifecycle, paging
 from stepwatch_server.detect.finding import Finding
 from stepwatch_server.store import alerts, channels, events, inbox, incidents, outbox, runs, silences
 from stepwatch_server.store.alerts import Filter
 
 HOUR = 3600
+# For tests of decisions, whose SQL other tests run on both databases.
+POSTGRES_ONLY_WHEN_LONG = pytest.mark.parametrize(
+    "database_url", ["sqlite", pytest.param("postgres", marks=pytest.mark.long)], indirect=True
+)
 
 
 def finding(rule="divergence", step=100, severity="critical", **fields):
@@ -53,7 +59,7 @@ class Desk:
         """By default, those of the newest incident."""
         with self.db.read() as reader:
             incident = incidents.get(reader, incident_id or self.incidents()[-1].id)
-            return [page.state for page in debts.standings(reader, [incident])[incident.id]]
+            return [page.state for page in debts.fates(reader, [incident])[incident.id]]
 
     def silence(self, duration=HOUR, run=None, **matchers):
         def work(tx):

@@ -4,7 +4,9 @@ import pytest
 
 from stepwatch_server.alerts import channels
 from stepwatch_server.store import retention, runs
-from tests.alerts.desk import HOUR, finding
+from tests.alerts.desk import HOUR, POSTGRES_ONLY_WHEN_LONG, finding
+
+pytestmark = POSTGRES_ONLY_WHEN_LONG
 
 
 def crash(desk):

@@ -3,10 +3,13 @@
 import os
 import random
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
+from stepwatch_server.alerts import disk_alarm
+from stepwatch_server.store.database import Database
+from tests.alerts.desk import Desk
 from tests.support.server import Server
 from tests.support.waiting import wait_for
 
@@ -83,11 +86,28 @@ def test_it_starts_serves_reads_tells_the_channels_once_and_lets_a_run_be_delete
 
 
 @pytest.mark.long
-def test_a_run_that_fills_the_disk_by_itself_can_be_deleted_after_a_kill(cramped, slack):
+def test_a_run_that_fills_the_disk_by_itself_can_be_deleted_after_a_kill(cramped, disk, slack):
     send_until_refused(cramped, "greedy")
     assert "disk is full" in slack.wait_for(1)[0]["text"]
+    wait_for((disk / "stepwatch.db-full").exists, "the message to be on record")
     cramped.kill()
     cramped.start()
+    send_until_refused(cramped, "greedy")
     assert cramped.api.delete("/runs/greedy").status_code == 204
     for number in range(20):
         send(cramped, "after", number).raise_for_status()
+
+
+def test_channels_hear_once_across_restarts_and_again_when_there_is_room(disk, slack, monkeypatch):
+    monkeypatch.setattr(disk_alarm, "_CALM", 0)
+    with closing(Database(str(disk / "stepwatch.db"))) as db:
+        Desk(db).channel(slack.url)
+        fill(disk)
+        for _ in range(2):
+            restarted = disk_alarm.DiskAlarm(db, "http://stepwatch")
+            restarted.look()
+            restarted.look()
+        (disk / "somebody else's").unlink()
+        restarted.look()
+        restarted.look()
+    assert [text.splitlines()[0] for text in slack.texts] == [disk_alarm.FULL, disk_alarm.HAS_ROOM]

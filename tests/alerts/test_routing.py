@@ -4,7 +4,9 @@ import json
 
 from stepwatch_server.alerts import slack
 from stepwatch_server.store import owners, runs
-from tests.alerts.desk import HOUR, finding
+from tests.alerts.desk import HOUR, POSTGRES_ONLY_WHEN_LONG, finding
+
+pytestmark = POSTGRES_ONLY_WHEN_LONG
 
 
 def test_channels_are_routed_by_owner_and_tag(desk):

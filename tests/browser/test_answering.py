@@ -146,6 +146,7 @@ def test_a_false_alarm_leads_to_a_tuning_that_shows_what_it_would_lose(team, vis
     )
 
 
+@pytest.mark.long
 def test_the_rules_pages_say_where_a_rule_is_on_and_what_a_backtest_cannot_show(team, visit, problems):
     problems.allow("status of 422")
     add_run(team, overflow_rows())
@@ -177,6 +178,7 @@ def test_the_rules_pages_say_where_a_rule_is_on_and_what_a_backtest_cannot_show(
     expect(page.get_by_text("It cannot judge 1 run, for lack of never_logged.", exact=True)).to_be_visible()
 
 
+@pytest.mark.long
 def test_an_old_critical_incident_is_not_hidden_by_newer_warnings(team, visit):
     project = new_id()
     oldest = add_run(team, overflow_rows(), name="grave", project=project)
@@ -193,6 +195,7 @@ def test_an_old_critical_incident_is_not_hidden_by_newer_warnings(team, visit):
         expect(listed(page)).to_have_text([re.compile("grave")])
 
 
+@pytest.mark.long
 def test_silences_on_a_phone(team, visit, problems):
     problems.allow("status of 422")
     page = visit("alerts?tab=silences", viewport={"width": 390, "height": 800})
@@ -213,6 +216,7 @@ def test_silences_on_a_phone(team, visit, problems):
     expect(page.get_by_text("Nothing is silenced")).to_be_visible()
 
 
+@pytest.mark.long
 def test_the_environments_channel_is_routed_by_owner_who_is_then_mentioned(team, slack, visit, problems):
     problems.allow("status of 422")
     page = visit("settings")

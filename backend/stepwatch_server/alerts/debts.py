@@ -1,4 +1,4 @@
-"""Pages that are owed: those in the outbox, and those withheld. Only this module lets one go unsent."""
+"""Pages that are owed: those in the outbox, and those withheld. Showing, dismissing and handing them on."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
@@ -16,7 +16,7 @@ State = Literal["accepted", "dismissed", "waiting", "refused", "silenced", "no_c
 SETTLED: tuple[State, ...] = ("accepted", "dismissed")
 
 
-class Standing(NamedTuple):
+class Fate(NamedTuple):
     """What has become of one of an incident's pages."""
 
     channel: Channel | None  # None while it is withheld
@@ -26,7 +26,7 @@ class Standing(NamedTuple):
     by: str | None = None
 
 
-def standings(reader: Reader, found: Collection[Incident]) -> dict[int, list[Standing]]:
+def fates(reader: Reader, found: Collection[Incident]) -> dict[int, list[Fate]]:
     """By incident id."""
     ids = [incident.id for incident in found]
     known, waiting = pages.of_incidents(reader, ids), outbox.of_incidents(reader, ids)
@@ -34,26 +34,23 @@ def standings(reader: Reader, found: Collection[Incident]) -> dict[int, list[Sta
     result = {}
     for incident in found:
         each = (
-            _standing(incident, one, known[incident.id].get(one.id), waiting[incident.id])
-            for one in listening
+            _fate(incident, one, known[incident.id].get(one.id), waiting[incident.id]) for one in listening
         )
-        result[incident.id] = [standing for standing in each if standing]
+        result[incident.id] = [fate for fate in each if fate]
         if incident.withheld == "silenced" or incident.withheld == "no_channel":
-            result[incident.id].append(Standing(None, incident.withheld, incident.withheld_since or 0))
+            result[incident.id].append(Fate(None, incident.withheld, incident.withheld_since or 0))
     return result
 
 
-def _standing(
-    incident: Incident, channel: Channel, page: Page | None, waiting: list[Waiting]
-) -> Standing | None:
+def _fate(incident: Incident, channel: Channel, page: Page | None, waiting: list[Waiting]) -> Fate | None:
     owed = [notice for notice in waiting if notice.channel_id == channel.id and notice.event in PAGES]
     if owed:
         detail = owed[0].refusal or (channel.last_detail if channel.last_ok is False else None)
-        return Standing(
+        return Fate(
             channel, "refused" if detail else "waiting", page.time if page else incident.opened_at, detail
         )
     if page:
-        return Standing(
+        return Fate(
             channel, "dismissed" if page.dismissed_by else "accepted", page.time, by=page.dismissed_by
         )
     return None

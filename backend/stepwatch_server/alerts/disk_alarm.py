@@ -5,6 +5,7 @@ import logging
 import time
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 from stepwatch_server.alerts import delivery, posting
 from stepwatch_server.alerts.wording import Announcement
@@ -28,14 +29,16 @@ _CALM = 300.0  # a nearly full disk fills and empties many times
 
 class DiskAlarm(Periodic):
     def __init__(self, db: Database, link_base: str) -> None:
-        super().__init__("disk", _INTERVAL, self._look)
+        super().__init__("disk", _INTERVAL, self.look)
         self._db = db
         self._base = link_base
         self._channels: list[Channel] = []
-        self._last_full: float | None = None
+        # An empty file needs no room, and tells the next process that the channels know.
+        self._marker = Path(f"{db.path}-full") if db.path else None
+        self._last_full = time.time() if self._marker and self._marker.exists() else None
         self._untold: dict[int, tuple[Announcement, float]] = {}  # by channel, with the time of the next try
 
-    def _look(self) -> None:
+    def look(self) -> None:
         now = time.time()
         # A PostgreSQL whose disk is full may stop, so the channels are remembered.
         with suppress(Unavailable), self._db.read() as reader:
@@ -56,6 +59,12 @@ class DiskAlarm(Periodic):
             one for one in self._channels if one.id in self._untold and self._untold[one.id][1] <= now
         ]:
             asyncio.run(self._tell(due))
+        if self._marker:
+            with suppress(OSError):
+                if self._last_full is None:
+                    self._marker.unlink(missing_ok=True)
+                elif not self._untold:
+                    self._marker.touch()
 
     async def _tell(self, due: list[Channel]) -> None:
         async with posting.new_client() as client:

@@ -88,10 +88,10 @@ class PageReply(BaseModel):
     by: str | None = Field(description="Who dismissed it")
 
     @classmethod
-    def of(cls, standing: debts.Standing) -> "PageReply":
-        channel = standing.channel
+    def of(cls, fate: debts.Fate) -> "PageReply":
+        channel = fate.channel
         named = {"channel": channel and channel.id, "channel_name": channel and channel.name}
-        return cls.model_validate(standing._asdict() | named)
+        return cls.model_validate(fate._asdict() | named)
 
 
 class IncidentReply(BaseModel):
@@ -130,7 +130,7 @@ class Describer:
         self._runs = incidents.runs_of(reader, found)
         self._histories = checkpoints.histories(reader, self._runs.keys())
         self._routes = Routes(reader, [], self._runs.keys(), time.time())
-        self._pages = debts.standings(reader, found)
+        self._pages = debts.fates(reader, found)
         self._outputs = notices.last_words(reader, (incident.ranked() for incident in found))
 
     def alert(self, alert: Alert) -> AlertReply:
