@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -145,6 +146,71 @@ def test_what_is_not_supported_or_not_there_gets_a_clear_answer(client, run_id):
         client.get_run("absent")
     with pytest.raises(MlflowException, match="INVALID_PARAMETER_VALUE: filter: Stepwatch supports only"):
         client.search_runs(["0"], "metrics.loss < 1")
+
+
+def log_row(client, run_id, step, **values):
+    now = math.ceil(time.time() * 1000) + 1
+    client.log_batch(run_id, [Metric(key, value, now, step) for key, value in values.items()])
+
+
+def alerts_of(server, run_id):
+    return [
+        (alert["rule"], alert["severity"]) for alert in server.alerts(run_id) if alert["state"] == "firing"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("params", "last_row", "expected"),
+    [
+        ({"max_steps": 1000}, {}, [("ended_early", "warning")]),
+        ({"actor_rollout_ref/actor/optim/total_training_steps": 1000}, {}, [("ended_early", "warning")]),
+        ({"max_steps": -1, "num_train_epochs": 3.0}, {"epoch": 0.24}, [("ended_early", "warning")]),
+        ({"max_steps": 1000}, {"train_runtime": 9.0}, [("ended_early", "info")]),
+        ({"max_steps": 85}, {}, []),
+        ({}, {}, []),
+    ],
+)
+def test_a_finish_short_of_the_total_is_flagged(server, params, last_row, expected):
+    client = MlflowClient(server.url)
+    run_id = client.create_run("0").info.run_id
+    client.log_batch(run_id, params=[Param(key, str(value)) for key, value in params.items()])
+    log_row(client, run_id, 80, loss=1.0, **last_row)
+    client.set_terminated(run_id)
+    assert alerts_of(server, run_id) == expected
+    assert all("step 80 of 1,000" in alert["message"] for alert in server.alerts(run_id))
+
+
+def test_system_metrics_move_neither_the_step_nor_the_time_of_last_contact(client, each_server, run_id):
+    for step in range(2):
+        log_row(client, run_id, step, loss=1.0)
+    before = each_server.get(f"/runs/{run_id}")
+    log_row(client, run_id, 5000, **{"system/cpu_utilization_percentage": 50.0})
+    after = each_server.get(f"/runs/{run_id}")
+    assert (after["step"], after["pace"], after["last_seen"]) == (1, before["pace"], before["last_seen"])
+    assert each_server.series(run_id, "system/cpu_utilization_percentage")["steps"] == [5000]
+
+
+@pytest.mark.parametrize(("epoch", "values"), [(0, [1, 2]), (1, [1, 1, 2, 1])], ids=["resume", "next epoch"])
+def test_a_step_that_goes_back_is_a_resume_unless_the_epoch_goes_on(
+    client, each_server, run_id, epoch, values
+):
+    for step in range(3):
+        log_row(client, run_id, step, loss=1.0, epoch=0)
+    log_row(client, run_id, 1, loss=2.0, epoch=epoch)
+    assert each_server.series(run_id, "loss")["values"] == values
+
+
+def test_a_run_that_is_deleted_while_live_stays_deleted_and_its_client_meets_no_error(
+    client, each_server, run_id
+):
+    each_server.api.delete(f"/runs/{run_id}")
+    log_row(client, run_id, 1, loss=1.0, epoch=0)
+    client.log_param(run_id, "lr", 0.1)
+    client.log_text(run_id, "words", "note.txt")
+    client.set_terminated(run_id)
+    assert client.get_metric_history(run_id, "loss") == []
+    assert client.get_run(run_id).info.lifecycle_stage == "deleted"
+    assert each_server.api.get(f"/runs/{run_id}").status_code == 404
 
 
 def test_a_run_to_resume_can_be_found(client):

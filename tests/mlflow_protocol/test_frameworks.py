@@ -46,15 +46,32 @@ logger = MLFlowLogger(os.environ["MLFLOW_EXPERIMENT_NAME"], log_model=True)
 lightning.Trainer(logger=logger, max_steps=5, log_every_n_steps=1, accelerator="cpu").fit(Model())
 """
 
+LIGHTNING_RESUMED = (
+    LIGHTNING
+    + """
+resumed = MLFlowLogger(run_id=logger.run_id)
+lightning.Trainer(logger=resumed, max_steps=3, log_every_n_steps=1, accelerator="cpu").fit(Model())
+"""
+)
 
-def run_script(server, script, folder, project, **variables):
+FLUENT_CRASH = """
+import mlflow
+
+mlflow.start_run()
+mlflow.log_param("trainer/total_training_steps", 1000)
+mlflow.log_metric("loss", 1.0, step=80)
+raise RuntimeError("CUDA out of memory")
+"""
+
+
+def run_script(server, script, folder, project, exit_code=0, **variables):
     environment = clean_environment(
         MLFLOW_TRACKING_URI=server.url, MLFLOW_EXPERIMENT_NAME=project, **variables
     )
     done = subprocess.run(
         [sys.executable, "-c", script], env=environment, cwd=folder, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == exit_code, done.stderr
     [run] = server.get("/runs", project=project)["runs"]
     return run
 
@@ -93,3 +110,20 @@ def test_lightning_trains_and_uploads_a_checkpoint(server, tmp_path):
     assert run["status"] == "finished"
     assert server.series(run["id"], "loss")["steps"] == list(range(5))
     assert "discarded" in notes(server, run)[0]
+
+
+@pytest.mark.long
+def test_lightning_resumes_as_a_new_attempt(server, tmp_path):
+    run = run_script(server, LIGHTNING_RESUMED, tmp_path, new_id())
+    assert (run["status"], run["step"]) == ("finished", 2)
+    assert server.series(run["id"], "loss")["steps"] == [0, 1, 2]
+    assert len(server.get(f"/runs/{run['id']}/timeline")["attempts"]) == 2
+
+
+def test_a_crash_that_the_fluent_api_calls_a_finish_is_flagged(server, tmp_path):
+    run = run_script(server, FLUENT_CRASH, tmp_path, new_id(), exit_code=1)
+    assert (run["status"], run["health"], run["worst_alert"]["rule"]) == (
+        "finished",
+        "warning",
+        "ended_early",
+    )

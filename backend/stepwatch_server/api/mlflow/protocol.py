@@ -52,6 +52,8 @@ class _Route(APIRoute):
         async def handle_as_mlflow(request: Request) -> Response:
             try:
                 return await handle(request)
+            except errors.Gone:
+                return TrustedJSON({})  # a refusal would end the training
             except errors.NotFound as error:
                 return failure(404, "RESOURCE_DOES_NOT_EXIST", str(error))
             except (errors.InvalidInput, errors.TooLarge) as error:

@@ -2,6 +2,7 @@
 
 import uuid
 from asyncio import wrap_future
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -11,17 +12,19 @@ from pydantic import BaseModel, Field
 
 from stepwatch_server.api.access import Caller
 from stepwatch_server.api.fields import Name
-from stepwatch_server.api.mlflow import translation
+from stepwatch_server.api.mlflow import inference, translation
 from stepwatch_server.api.mlflow.experiments import project_of
 from stepwatch_server.api.mlflow.protocol import AnyText, Metric, OnRun, Pair, new_router
 from stepwatch_server.api.replies import StrictJSON
 from stepwatch_server.api.services import App, Services
+from stepwatch_server.errors import Gone
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.status import Report
-from stepwatch_server.store import experiments, runs, series
+from stepwatch_server.store import deletions, experiments, runs, series
 from stepwatch_server.store.points import catalog
 from stepwatch_server.store.points.columns import Points
+from stepwatch_server.store.transaction import Reader
 
 router = new_router()
 
@@ -100,8 +103,15 @@ def create_run(body: NewRun, app: App) -> Any:
 def update_run(body: RunUpdate, app: App) -> Any:
     # This is how `start_run(run_id=...)` arrives. Steps that it logs again supersede the old ones.
     sender = Sender(launch=f"mlflow-{uuid.uuid4().hex[:12]}") if body.status == "RUNNING" else Sender()
-    status = Report(translation.STATUS_OF[body.status]) if body.status else None
-    app.ingest.report(body.run_id, translation.edit_of(name=body.run_name), sender, status).result()
+    edit = translation.edit_of(name=body.run_name)
+    told = Report(translation.STATUS_OF[body.status]) if body.status else None
+    if body.status == "FINISHED":
+        with app.db.read() as reader:
+            finish = inference.finish_of(reader, body.run_id)
+        edit = replace(edit, total_steps=finish.total_steps)
+        told = Report("finished", is_deliberate=finish.is_deliberate)
+    with suppress(Gone):
+        app.ingest.report(body.run_id, edit, sender, told).result()
     return {"run_info": _described(app, body.run_id)["info"]}
 
 
@@ -115,6 +125,8 @@ def get_history(query: Annotated[HistoryQuery, Query()], app: App, caller: Calle
     if caller.scope == "ingest":
         return {}
     with app.db.read() as reader:
+        if _was_deleted(reader, query.run_id):
+            return {}
         [found] = series.query(reader, runs.get(reader, query.run_id), [query.metric_key])
     start = min(query.page_token or 0, found.count)
     end = start + _HISTORY_PAGE
@@ -131,9 +143,18 @@ async def _add_metrics(app: Services, run_id: str, metrics: list[Metric]) -> dic
     """Holds no thread while it waits: each client sends from ten at once."""
     if any(metric.model_id for metric in metrics):
         metrics = await run_in_threadpool(_without_echoes, app, run_id, metrics)
+    if any(metric.key == inference.EPOCH for metric in metrics):
+        await run_in_threadpool(_notice_resume, app, run_id, metrics)
     if metrics:
         await wrap_future(app.ingest.add_batch(run_id, translation.batch_of(metrics)))
     return {}
+
+
+def _notice_resume(app: Services, run_id: str, metrics: list[Metric]) -> None:
+    with app.db.read() as reader:
+        launch = inference.resumed_launch(reader, run_id, metrics)
+    if launch:
+        app.ingest.report(run_id, translation.edit_of(), Sender(launch)).result()
 
 
 def _without_echoes(app: Services, run_id: str, metrics: list[Metric]) -> list[Metric]:
@@ -153,12 +174,18 @@ def _without_echoes(app: Services, run_id: str, metrics: list[Metric]) -> list[M
 
 def _described(app: Services, run_id: str, with_metrics: bool = False) -> dict[str, Any]:
     with app.db.read() as reader:
+        if _was_deleted(reader, run_id):
+            return translation.deleted_run(run_id)
         run = runs.get(reader, run_id)
         names = list(catalog.by_name(catalog.of_run(reader, run))) if with_metrics else []
-        # However far a series is thinned, its last point stays.
-        found = series.query(reader, run, names, max_points=16) if names else []
-        latest = [point for one in found for point in _metrics(one.metric, one.points[-1:])]
+        last = inference.last_points(reader, run, names)
+        latest = [point for name, points in last.items() for point in _metrics(name, points)]
         return translation.run_of(run, runs.details(reader, run), latest)
+
+
+def _was_deleted(reader: Reader, run_id: str) -> bool:
+    """While it was live. Its client reads it back before it logs a model, and must not meet an error."""
+    return deletions.covers(reader, run_id, None) and runs.find(reader, run_id) is None
 
 
 def _metrics(key: str, points: Points) -> list[dict[str, Any]]:

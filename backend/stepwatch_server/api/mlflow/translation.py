@@ -29,6 +29,8 @@ _RUN_NAME = "mlflow.runName"
 _NOTE = "mlflow.note.content"
 _SYSTEM_TAG = re.compile(r"mlflow\..+", re.DOTALL)
 _ENVIRONMENT_NAMES = {"mlflow.source.git.commit": "git_commit", "mlflow.source.name": "command"}
+# Transformers' name, those of plain loops, and verl's, which is nested.
+_TOTAL_STEPS = re.compile(r"max_steps|total_steps|max_train_steps|(.*[/.])?total_training_steps")
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
 
@@ -55,12 +57,12 @@ def edit_of(params: Iterable[Pair] = (), tags: Iterable[Pair] = (), name: str | 
     texts = {tag.key: _masked(tag.key, tag.value) for tag in tags}
     tagged_name, notes = texts.pop(_RUN_NAME, None), texts.pop(_NOTE, None)
     system = {key: texts.pop(key) for key in list(texts) if _SYSTEM_TAG.fullmatch(key)}
-    max_steps = config.get("max_steps")
+    totals = (value for key, value in config.items() if _TOTAL_STEPS.fullmatch(key))
     return Edit(
         source="mlflow",
         name=(name or tagged_name or "")[: limits.MAX_NAME_LENGTH] or None,
         notes=notes and notes[: limits.MAX_TEXT_LENGTH],
-        total_steps=max_steps if type(max_steps) is int and max_steps > 0 else None,
+        total_steps=next((total for total in totals if type(total) is int and total > 0), None),
         config=config,
         labels=texts,
         environment={_ENVIRONMENT_NAMES.get(key, key): value for key, value in system.items()},
@@ -103,6 +105,11 @@ def info_of(run: Run, details: Details) -> dict[str, Any]:
         "artifact_uri": artifact_uri(run.id),
         "lifecycle_stage": "active",
     }
+
+
+def deleted_run(run_id: str) -> dict[str, Any]:
+    info = {"run_id": run_id, "run_uuid": run_id, "artifact_uri": artifact_uri(run_id)}
+    return {"info": {**info, "experiment_id": experiments.DEFAULT_ID, "lifecycle_stage": "deleted"}}
 
 
 def artifact_uri(run_id: str) -> str:
