@@ -1,5 +1,7 @@
 """What describes a run, and whose word on it stands."""
 
+import uuid
+
 from tests.support.commands import bearer, make_token
 
 
@@ -25,6 +27,17 @@ def test_what_a_person_has_changed_survives_a_resume(each_server, run_id):
     run = put(each_server, run_id, launch="second", **trainer, roles={"x": "loss", "y": "reward"})
     assert [run[field] for field in trainer] == ["best so far", "q", None, "bo", ["keep"]]
     assert run["role_overrides"] == {"y": "reward"}
+
+
+def test_a_run_with_a_made_up_id_is_named_after_its_settings_until_someone_names_it(server):
+    run_id = uuid.uuid4().hex[:12]
+    short = run_id[:4]
+    assert put(server, run_id, environment={"command": "python rl/train.py --x"})["name"] == f"train {short}"
+    config = {"algorithm": "PPO", "env": "ALE/Pong-v5", "learning_rate": 3e-4, "seed": 0}
+    assert put(server, run_id, config=config)["name"] == f"PPO Pong-v5 lr 0.0003 seed 0 {short}"
+    put(server, run_id, name="mine")
+    assert put(server, run_id, config={"seed": 1})["name"] == "mine"
+    assert put(server, f"exp-{run_id}", config=config)["name"] == f"exp-{run_id}"
 
 
 def test_a_change_of_one_role_leaves_the_others(server, run_id):

@@ -1,5 +1,6 @@
 """Adding a batch's points to the store."""
 
+import operator
 from array import array
 from typing import NamedTuple
 
@@ -22,14 +23,15 @@ class Appended(NamedTuple):
     points: int
     span: StepRange
     training_step: int | None  # the highest, leaving out samples of the machine
-    last_time: float  # by the sender's clock
+    last_time: float | None  # by the sender's clock; None if a row has no time, and so is from now
     supersedes: bool  # it may take the place of another attempt's points
     is_first: bool  # of its attempt
 
 
 def append(locked: LockedRun, frames: list[Frame], attempt_pk: int, rank: int) -> Appended:
     """Journal the frames as batch `run.last_batch + 1`. The caller moves the run's counters."""
-    frames = [timed(frame, locked.now) for frame in frames]
+    sent, frames = frames, [timed(frame, locked.now) for frame in frames]
+    has_times = all(map(operator.is_, sent, frames))
     spans = [StepRange(min(steps), max(steps)) for steps in (array("q", frame.steps) for frame in frames)]
     span = StepRange(min(first for first, _ in spans), max(last for _, last in spans))
     is_first = attempt_pk not in locked.live.lowest_rank
@@ -42,7 +44,7 @@ def append(locked: LockedRun, frames: list[Frame], attempt_pk: int, rank: int) -
         points=sum(len(frame.values) for frame in frames) // 8,
         span=span,
         training_step=max(training, default=None),
-        last_time=max(max(array("d", frame.times)) for frame in frames),
+        last_time=max(max(array("d", frame.times)) for frame in frames) if has_times else None,
         supersedes=supersedes,
         is_first=is_first,
     )

@@ -54,8 +54,10 @@ def attempt_of(locked: LockedRun, sender: Sender, is_history: bool = False) -> A
 
 def has_live_trainer(locked: LockedRun) -> bool:
     run = locked.run
-    if not locked.live.attempts or run.status != "running" or run.source in runs.QUIET_SOURCES:
+    if not locked.live.attempts or run.source in runs.QUIET_SOURCES:
         return False
+    if run.status != "running":
+        return any(rival.sends_heartbeats for rival in presence.live_rivals(run))
     # A watcher reads the same logs as an import does, and says for itself which of the two this is.
     return run.sends_heartbeats or (run.source != "watch" and locked.now - run.last_seen < _RECENT)
 

@@ -29,10 +29,8 @@ def note_heartbeat(locked: LockedRun, attempt: Attempt, sender: Sender) -> None:
     if sender.rank not in enrolled:
         # From now on this rank is expected to say how it ends.
         locked.save_rank(attempt, sender.rank, Rank(sender.launch_time))
-    if run.source in runs.QUIET_SOURCES and run.source != attempt.source:
-        status.take_back_source(tx, run, attempt.source or "rest", now)
     job = presence_of(locked, attempt) or _reappearing(locked, attempt)
-    status.heard_from(tx, run, job, now)
+    _take_as_alive(locked, attempt, job)
     presence.change(tx, run, job, last_seen=now, sends_heartbeats=True)
 
 
@@ -43,10 +41,8 @@ def note_points(
 
     None for the old points of an earlier attempt, which are no sign of life.
     """
-    tx, run, now = locked.tx, locked.run, locked.now
-    if attempt.clock_offset is not None and now - added.last_time < attempt.clock_offset - 1:
-        locked.change_attempt(attempt, clock_offset=now - added.last_time)
-    logged_at = sender.on_server_clock(added.last_time, attempt.clock_offset)
+    run, now = locked.run, locked.now
+    logged_at = now if added.last_time is None else _on_server_clock(locked, attempt, sender, added.last_time)
     if attempt is not locked.newest and not _outlives(locked, attempt, logged_at, is_history):
         return None
     if attempt is not locked.newest and _may_take_over(locked, attempt, logged_at, lost_after):
@@ -63,13 +59,20 @@ def note_points(
         return presence.columns(run, job, **values)
     was_overruled = sender.launch is not None and not attempt.ending and logged_at > (run.ended or 0)
     if not job.has_ended or was_overruled:
-        status.heard_from(tx, run, job, now)
+        _take_as_alive(locked, attempt, job)
     if step is not None:
         values["pace"] = pace.advanced(job, step, now)
     # With no heartbeats, only a silence can show a hang, and samples of the machine must not break it.
     if step is not None or job.sends_heartbeats:
         values["last_seen"] = now
     return presence.columns(run, job, **values)
+
+
+def _take_as_alive(locked: LockedRun, attempt: Attempt, job: Presence) -> None:
+    tx, run = locked.tx, locked.run
+    if run.source in runs.QUIET_SOURCES and run.source != attempt.source and locked.live.ranks[attempt.pk]:
+        status.take_back_source(tx, run, attempt.source or "rest", locked.now)
+    status.heard_from(tx, run, job, locked.now)
 
 
 def _reappearing(locked: LockedRun, attempt: Attempt) -> Presence:
@@ -88,6 +91,12 @@ def _estimate_clock(locked: LockedRun, attempt: Attempt, launch_time: float) -> 
     if attempt.pk > locked.newest.pk and attempt.pk not in locked.live.lowest_rank:
         attempts.promote(locked, attempt)
         editing.apply_deferred(locked, attempt)
+
+
+def _on_server_clock(locked: LockedRun, attempt: Attempt, sender: Sender, logged_at: float) -> float:
+    if attempt.clock_offset is not None and locked.now - logged_at < attempt.clock_offset - 1:
+        locked.change_attempt(attempt, clock_offset=locked.now - logged_at)
+    return sender.on_server_clock(logged_at, attempt.clock_offset)
 
 
 def _outlives(locked: LockedRun, attempt: Attempt, logged_at: float, is_history: bool) -> bool:

@@ -79,7 +79,7 @@ class Sealer(_Upkeep):
             # The snapshot stands in for the batches that leave the journal.
             locked.save_engines()
             seal.commit(tx, run, prepared)
-            if run.has_ended:
+            if run.status == "finished":  # one that failed or was stopped may well be back
                 self._live.forget(run)
 
         self._db.write(commit, run_id=run_id)
