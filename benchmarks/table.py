@@ -30,7 +30,7 @@ _PAGES: dict[str, dict[str, Any]] = {
     _SORTED: {"sort": f"-metric:{_METRIC}"},
     "A page by health": {"sort": "health"},
     "A page sorted by a config key": {"sort": "config:lr"},
-    "A search that one run matches": {"sort": "health", "q": f"{_METRIC}>-1e9 lr=3e-4 seed=1"},
+    "A search with three comparisons": {"sort": "health", "q": f"{_METRIC}>-1e9 lr=3e-4 seed=1"},
 }
 
 

@@ -5,8 +5,8 @@ import { h } from "../lib/dom.js";
 import { formatAgo, formatCount, formatTime, humanize } from "../lib/format.js";
 import { icon } from "./icons.js";
 
-/** How many characters at the end of a name are never clipped. */
-const NAME_TAIL = 14;
+/** The end of a long name, which is never clipped: its last words, or else its last characters. */
+const NAME_TAIL = /(?<=.{8}[\s_/,-]).{10,22}$|(?<=.{14}).{9}$/su;
 
 /** @param {Severity | "ok"} severity @param {string} [label] */
 export const severityBadge = (severity, label = severity === "ok" ? "Healthy" : humanize(severity)) =>
@@ -23,13 +23,12 @@ export const healthBadge = ({ health, judged }) =>
 
 /** A long name gives way in its middle, since a sweep's names differ at their end. @param {Pick<Run, "name">} run */
 export function runName({ name }) {
-  const characters = [...name];
-  const isLong = characters.length > 2 * NAME_TAIL;
-  const parts = isLong ? [characters.slice(0, -NAME_TAIL), characters.slice(-NAME_TAIL)] : [characters];
+  const cut = name.search(NAME_TAIL);
+  const parts = cut < 0 ? [name] : [name.slice(0, cut), name.slice(cut)];
   return h(
     "span",
     { class: "run-name", title: name },
-    parts.map((part) => h("span", {}, part.join(""))),
+    parts.map((part) => h("span", {}, part)),
   );
 }
 

@@ -226,6 +226,16 @@ def test_archived_runs_are_listed_alone_and_can_be_compared(page, server):
     expect(page.get_by_role("list", name="Compared runs")).to_contain_text("still shelved")
 
 
+def test_mine_leaves_only_the_runs_of_whoever_is_looking(page, server):
+    project, me = new_id(), server.get("/session")["owner"]
+    add_run(server, project=project, name="my run", owner=me)
+    add_run(server, project=project, name="their run", owner="team-b")
+    page.goto(f"{server.url}/?project={project}&sort=name")
+    expect(column(page, "owner")).to_have_text([me, "team-b"])
+    page.get_by_label("Mine").check()
+    expect(run_names(page)).to_have_text(["my run"])
+
+
 def test_on_a_phone_the_table_fits_and_the_compare_button_is_in_view(new_page, sweep):
     page = new_page(viewport={"width": 360, "height": 700}, has_touch=True, is_mobile=True)
     page.goto(sweep.url)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import random
 import statistics
 from types import SimpleNamespace
 
@@ -175,9 +176,39 @@ def test_bad_parameters_are_named(sweep):
         ("cursor", "é!"),
         ("limit", 0),
         ("q", "x " * 21),
+        ("q", "x" * 2001),
+        ("q", "\0"),
     ]:
         reply = sweep.server.api.get("/runs", params={name: value})
         assert (reply.status_code, reply.json()["detail"].partition(":")[0]) == (422, name)
+
+
+def test_no_search_sort_or_grouping_is_a_server_error(sweep):
+    rng = random.Random(0)
+    own = ["id", "name", "group", "status", "health", "step", "created", "last_seen"]
+    fields = [*own, "config:seed", "config:env", "metric:train/reward", "min:train/reward", "max:none"]
+    pieces = [
+        *fields,
+        "tag",
+        "lr",
+        *"=<>!\"' .%\\/:",
+        "!=",
+        "1",
+        "-1e308",
+        "9" * 30,
+        "1e999",
+        "-inf",
+        "²",
+        "İ",
+    ]
+    for _ in range(40):
+        terms = [rng.choice(pieces) + rng.choice(["=", "!=", ">", ""]) + rng.choice(pieces) for _ in range(2)]
+        search = " ".join(terms[: rng.randint(0, 2)])
+        page = sweep.get("/runs", q=search, sort=rng.choice(["", "-"]) + rng.choice(fields), limit=2)
+        groups = sweep.get(
+            "/table/groups", q=search, by=rng.sample(fields, 2), column=rng.choice(fields[10:])
+        )
+        assert min(2, sum(group["count"] for group in groups["groups"])) == len(page["runs"]), search
 
 
 def test_the_reader_and_the_command_give_summaries(sweep):

@@ -128,4 +128,5 @@ def test_a_damaged_run_does_not_keep_the_others_out(db, caplog):
     sound.log([(1, {"loss": 5.0}), (2, {"loss": 2.0})])
     catch_up(db)
     assert sound.read(summaries.stored) == sound.expected()
+    assert damaged.read() == {}
     assert "run damaged could not be indexed" in caplog.text

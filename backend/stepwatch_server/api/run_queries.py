@@ -12,6 +12,7 @@ from stepwatch_server.store.table.listing import Listing
 
 MAX_PAGE = 1000
 MAX_COLUMNS = 50
+MAX_SEARCH_LENGTH = 2000
 
 FieldName = Annotated[Text, Field(max_length=MAX_NAME_LENGTH + len("-config:"))]
 Columns = Annotated[
@@ -28,7 +29,9 @@ class Filter(BaseModel):
     status: Status | None = None
     health: Standing | None = Field(None, description="`ok` leaves out the runs that are `unjudged`")
     tag: Name | None = None
-    q: Text = Field("", description="Words and comparisons, such as `ppo reward>900 lr=3e-4`")
+    q: Annotated[Text, Field(max_length=MAX_SEARCH_LENGTH)] = Field(
+        "", description="Words and comparisons, such as `ppo reward>900 lr=3e-4`"
+    )
 
     def listing(self) -> Listing:
         alike = self.model_dump(include={"project", "group", "owner", "status", "health", "tag", "sort"})

@@ -22,8 +22,8 @@ _CAUGHT_UP = 0.6  # of the siblings' progress
 
 _BEHIND = Diagnosis(
     "Far behind the other seeds",
-    "From step {onset} to {until}, {metric} is about {level}, beside {others} on other seeds of the same "
-    "setting. It was about {opening} at the start.",
+    "{metric} is about {level}, beside {others} on other seeds of the same setting, over steps {onset} to "
+    "{until}. It was about {opening} at the start.",
     (
         "This seed may be stuck: a poor initialisation, exploration that never found the reward, or an "
         "early collapse.",

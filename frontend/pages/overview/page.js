@@ -46,8 +46,7 @@ export function mount({ outlet, signal, setTitle }) {
   function render() {
     const shown = data.value;
     const refused = data.error && !isPassing(data.error);
-    const isFirstRun =
-      shown && !shown.choices.projects.length && !shown.state.archived && !isFiltered(shown.state);
+    const isFirstRun = shown && !shown.counts.matching && !shown.state.archived && !isFiltered(shown.state);
     morph(above, shown && !isFirstRun && controls(shown));
     morph(below, refused ? refusal() : whenLoaded(data, "the runs", isFirstRun ? guide : content));
     below.classList.toggle("stale", isPassing(data.error) && !!shown);

@@ -17,7 +17,7 @@ from stepwatch_server.store import alerts, runs
 from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.runs import Run, Source, Status
 from stepwatch_server.store.table import fields, listing, summaries
-from stepwatch_server.store.table.descriptions import flat
+from stepwatch_server.store.table.descriptions import picked
 from stepwatch_server.store.table.listing import Listing, Shown
 from stepwatch_server.store.table.summaries import Summary
 
@@ -138,7 +138,7 @@ def page_of_runs(
     rows = [_row(run, shown[run.pk], firing.get(run.pk, ()), summary.get(run.pk, {})) for run in found]
     if "*" not in keys:
         for row in rows:
-            row["config"] = {key: value for key, value in flat(row["config"]).items() if key in keys}
+            row["config"] = picked(row["config"], keys)
     return rows, following
 
 

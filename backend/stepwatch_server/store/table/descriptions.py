@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from sqlalchemy import delete, select
@@ -22,6 +22,12 @@ MAX_INDEXED_KEYS = 5000  # the shallowest of a config's
 def flat(config: Mapping[str, Any]) -> dict[str, Any]:
     """The config's values under dotted keys, the shallowest first."""
     return dict(sorted(RunContext(config).entries(), key=lambda entry: entry[0].count(".")))
+
+
+def picked(config: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
+    """The part of `flat(config)` under these keys, which is far quicker than all of it."""
+    near = {name: value for name, value in config.items() if name in keys or isinstance(value, dict)}
+    return {key: value for key, value in RunContext(near).entries() if key in keys}
 
 
 def as_text(value: object) -> str:

@@ -161,6 +161,9 @@ def _parts(reader: Reader, wanted: Listing) -> list[_Part]:
             has_value.append(field.number.is_not(None))
             keys = (field.number, table.c.run_pk)
         valued, unvalued = matching.where(*has_value), matching.where(~exists().where(*has_value))
+        if field.kind == "config":
+            # Without this, SQLite reads every key of every run to find the one.
+            valued = valued.where(table.c.run_pk.in_(select(runs.c.pk).correlate(None)))
     return [_Part(valued, keys, descending), _Part(unvalued, (runs.c.pk,), True)]
 
 

@@ -9,14 +9,16 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, bindparam, delete, or_, select
+from sqlalchemy import ColumnElement, Select, bindparam, delete, func, or_, select
 
 from stepwatch_server.store import runs, series
 from stepwatch_server.store.points import catalog, chunks, journal
 from stepwatch_server.store.points.catalog import Segment
+from stepwatch_server.store.points.codec import DamagedData
 from stepwatch_server.store.points.columns import ALL_STEPS, MIN_STEP, NO_POINTS, Points
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema import points as point_tables
@@ -94,9 +96,11 @@ def current(
     """Like `stored`, but up to date, unless a long recount is waiting for the background."""
     found = stored(reader, run_pks, metrics)
     deadline = time.monotonic() + _MOST_SECONDS_PER_READ
-    for run in _unlike_their_marks(reader, _RUNS.c.last_batch, among(_RUNS.c.pk, run_pks)):
-        if time.monotonic() < deadline and (update := prepare(reader, run, metrics=metrics)):
-            found[run.pk] = update.by_metric
+    for run in _runs(reader, _unlike_their_marks(_RUNS.c.last_batch).where(among(_RUNS.c.pk, run_pks))):
+        # The run's chart reports damage. It must not take the list away.
+        with suppress(DamagedData):
+            if time.monotonic() < deadline and (update := prepare(reader, run, metrics=metrics)):
+                found[run.pk] = update.by_metric
     return found
 
 
@@ -147,20 +151,24 @@ def save(tx: Transaction, update: Update) -> None:
 
 
 def behind(reader: Reader, *conditions: ColumnElement[bool]) -> list[Run]:
-    """Runs with batches in the journal that their summaries lack. This does not look at every run."""
+    """Runs whose summaries lack batches of their journal, most first. This does not look at every run."""
     journalled = _RUNS.c.pk.in_(select(point_tables.journal.c.run_pk))
-    return _unlike_their_marks(reader, _RUNS.c.last_batch, journalled, *conditions)
+    query = _unlike_their_marks(_RUNS.c.last_batch).where(journalled, *conditions)
+    return _runs(reader, query.order_by(func.coalesce(summary_marks.c.batch, 0) - _RUNS.c.last_batch))
 
 
 def to_recount(reader: Reader) -> list[Run]:
     """Runs that have no summaries, whose history may have changed, or whose journal was sealed uncounted."""
-    return _unlike_their_marks(reader, _RUNS.c.sealed_batch)
+    return _runs(reader, _unlike_their_marks(_RUNS.c.sealed_batch).order_by(_RUNS.c.point_count))
 
 
-def _unlike_their_marks(reader: Reader, batch: ColumnElement[int], *only: ColumnElement[bool]) -> list[Run]:
+def _unlike_their_marks(batch: ColumnElement[int]) -> Select[Any]:
     mark = summary_marks.c
     unlike = or_(mark.batch.is_(None), mark.batch < batch, mark.generation != _RUNS.c.generation)
-    query = select(_RUNS).outerjoin(summary_marks).where(unlike, *only).order_by(_RUNS.c.point_count)
+    return select(_RUNS).outerjoin(summary_marks).where(unlike)
+
+
+def _runs(reader: Reader, query: Select[Any]) -> list[Run]:
     return [Run(*row) for row in reader.execute(query)]
 
 
