@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Select, bindparam, delete, func, or_, select
+from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, func, or_, select
 
 from stepwatch_server.store import runs, series
 from stepwatch_server.store.points import catalog, chunks, journal
@@ -168,7 +168,7 @@ def _unlike_their_marks(batch: ColumnElement[int]) -> Select[Any]:
     return select(_RUNS).outerjoin(summary_marks).where(unlike)
 
 
-def _runs(reader: Reader, query: Select[Any]) -> list[Run]:
+def _runs(reader: Reader, query: Executable) -> list[Run]:
     return [Run(*row) for row in reader.execute(query)]
 
 
