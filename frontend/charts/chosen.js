@@ -35,7 +35,6 @@ export const addChartButton = (state, metrics) =>
   button([icon("plus"), "Chart"], () => choose(state, metrics), {
     "aria-label": "Add a chart",
     title: "Add a chart of chosen metrics",
-    "data-key": "add",
   });
 
 /** Text that is no list is one metric's name, as in a link written by hand. @param {string} entry */

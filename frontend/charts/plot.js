@@ -12,6 +12,8 @@ import { labelled } from "./x-axis.js";
 
 /** The same for every chart whose labels fit, so that charts line up. */
 const MARGIN = { l: 50, r: 16, t: 8, b: 22, pad: 3, autoexpand: false };
+/** In a saved image's legend, where lines have Plotly's default rank of 1000. */
+const AFTER_LINES = 1001;
 const DIGIT_WIDTH = 6.6;
 /** Each of these spares Plotly a measurement, which would make the browser lay out the page in mid-draw. */
 const UNMEASURED_AXIS = { automargin: false, tickangle: 0, ticklabeloverflow: "allow" };
@@ -102,11 +104,11 @@ function fitRange({ lines, bands = [], levels = [] }, { range }, scale, clipOutl
 
 /**
  * How a line is drawn: its logged values and, unless that is the same, their average on top.
- * @param {Line} line @param {Scale} scale @param {number} among how many lines the chart has
+ * @param {Line} line @param {Scale} scale @param {Line[]} among all of the chart's lines
  */
 export function strokesOf({ steps, x, values, samples, faint, exact }, scale, among) {
   const logged = { steps, x, heights: values.map(scale.forward) };
-  if (faint) return [{ ...logged, width: 1, opacity: 0.5 }];
+  if (faint) return [{ ...logged, width: 1, opacity: 0.4 }];
   const isPlain =
     samples.length === values.length && samples.every(({ trend }, i) => Object.is(trend, values[i]));
   if (exact || isPlain) return [{ ...logged, width: 1.5, opacity: 1 }];
@@ -115,8 +117,10 @@ export function strokesOf({ steps, x, values, samples, faint, exact }, scale, am
     x: samples.map((sample) => sample.x),
     heights: samples.map((sample) => scale.forward(sample.trend)),
   };
+  // Logged values fade as lines are added, since they pile up.
+  const opacity = 0.26 / among.filter((line) => !line.faint && !line.exact).length ** 0.75;
   return [
-    { ...logged, width: 1, opacity: 0.28 / Math.sqrt(among) },
+    { ...logged, width: 1, opacity },
     { ...average, width: 1.7, opacity: 1 },
   ];
 }
@@ -124,7 +128,7 @@ export function strokesOf({ steps, x, values, samples, faint, exact }, scale, am
 /** No line's average lies under another's logged values. @param {Line[]} lines @param {Scale} scale */
 function lineTraces(lines, scale) {
   const traces = lines.flatMap((line) => {
-    const strokes = strokesOf(line, scale, lines.length);
+    const strokes = strokesOf(line, scale, lines);
     const [color, name] = [themeValue(line.color), escapeLabel(line.label)];
     const drawn = strokes.map(({ x, heights, width, opacity }, i) => ({
       type: "scatter",
@@ -166,6 +170,7 @@ function bandTrace({ label, color, edges }, scale, showlegend) {
     mode: "none",
     name: escapeLabel(label),
     showlegend,
+    legendrank: AFTER_LINES,
     x: outline.map(([x]) => x),
     y: outline.map(([, y]) => y),
     fill: "toself",

@@ -10,6 +10,9 @@ import { MOMENTS, NON_FINITE } from "./marks.js";
 import { swatch } from "./palette.js";
 
 const TOOLTIP_LINES = 12;
+const LINES_WITH_RANGES = 4;
+/** A bucket this near the cursor, as a share of the axis, lies under it. */
+const BUCKET_REACH = 1 / 200;
 
 /**
  * Each line with its value at the cursor, or its latest. Clicking one hides it.
@@ -58,13 +61,16 @@ export function tooltip({ lines, spans = [], moments = [] }, axis, cursor) {
       return sample ? [{ line, sample }] : [];
     });
   const shareSteps = readings.every(({ sample }) => !sample.seeds && haveSameSteps(sample, cursor.sample));
-  const heading = [
-    (axis.goesByStep || shareSteps) && stepsOf(cursor.sample).replace(/^./, (first) => first.toUpperCase()),
-    axis.describe(cursor.sample.x),
-  ];
+  const place = axis.describe(cursor.sample.x);
+  const heading =
+    axis.goesByStep || shareSteps
+      ? [stepsOf(cursor.sample).replace(/^./, (first) => first.toUpperCase()), place]
+      : [readings.some(({ sample }) => isBucket(sample)) ? `Means around ${place}` : place];
   const rows = readings.slice(0, TOOLTIP_LINES).map(({ line, sample }) => {
-    const isUnsaid = !heading[0] && sample.first < sample.last && !sample.seeds;
-    const notes = [whereabouts(sample, axis, cursor), isUnsaid && "mean", ...contentsOf(sample, line)];
+    const notes = [
+      whereabouts(sample, axis, cursor),
+      ...contentsOf(sample, line, readings.length <= LINES_WITH_RANGES),
+    ];
     return h(
       "div",
       { class: "reading" },
@@ -90,6 +96,9 @@ export function tooltip({ lines, spans = [], moments = [] }, axis, cursor) {
 /** @param {Steps} a @param {Steps} b */
 const haveSameSteps = (a, b) => a.first === b.first && a.last === b.last;
 
+/** An arm's steps also span several where its seeds reach a place at different steps. @param {SmoothedSample} sample */
+const isBucket = ({ first, last, seeds }) => first < last && !seeds;
+
 /** @param {Steps} steps */
 const stepsOf = ({ first, last }) =>
   first === last ? `step ${formatCount(first)}` : `mean of steps ${formatCount(first)}–${formatCount(last)}`;
@@ -97,12 +106,12 @@ const stepsOf = ({ first, last }) =>
 /** Where a sample belongs, if that is not where the cursor is. @param {SmoothedSample} sample @param {XAxis} axis @param {Cursor} cursor */
 function whereabouts(sample, axis, cursor) {
   if (axis.goesByStep) return haveSameSteps(sample, cursor.sample) ? "" : stepsOf(sample);
-  const place = axis.describe(sample.x);
-  return place === axis.describe(axis.locate(cursor)) && cursor.axis ? "" : place;
+  const reach = isBucket(sample) ? BUCKET_REACH * (axis.range[1] - axis.range[0]) : 0;
+  return Math.abs(sample.x - axis.locate(cursor)) <= reach ? "" : axis.describe(sample.x);
 }
 
-/** What a mean was taken over. @param {SmoothedSample} sample @param {Line} line */
-function contentsOf({ first, last, count, mean, low, high, seeds }, line) {
+/** What a mean was taken over. @param {SmoothedSample} sample @param {Line} line @param {boolean} withRange */
+function contentsOf({ first, last, count, mean, low, high, seeds }, line, withRange) {
   const faults = NON_FINITE.filter(
     ({ value }) =>
       !Object.is(value, mean) &&
@@ -111,7 +120,7 @@ function contentsOf({ first, last, count, mean, low, high, seeds }, line) {
   return [
     seeds !== undefined && `${seeds === line.seeds ? "" : `${seeds} of `}${plural(line.seeds ?? 0, "seed")}`,
     !seeds && count > 1 && first === last && `mean of ${formatCount(count)}`,
-    low < high && `${formatNumber(low, 3)} to ${formatNumber(high, 3)}`,
+    withRange && low < high && `${formatNumber(low, 3)} to ${formatNumber(high, 3)}`,
     ...(line.seeds ? [] : faults.map(({ value }) => `some ${formatNumber(value)}`)),
   ];
 }

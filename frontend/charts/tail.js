@@ -70,7 +70,7 @@ function newPaths(line, drawn, { lines, scale, layout }) {
 
   const { width, height, margin, xaxis, yaxis } = layout;
   const paths = [];
-  for (const stroke of strokesOf(line, scale, lines.length)) {
+  for (const stroke of strokesOf(line, scale, lines)) {
     const start = Math.max(
       0,
       stroke.steps.findLastIndex((step) => step <= end),

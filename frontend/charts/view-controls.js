@@ -26,14 +26,14 @@ export function viewControls(state, metrics, ...own) {
   const reset = () => state.set(zoomed(null));
   return [
     searchBox("Search metrics", search, (search) => state.set({ search })),
-    h("button", { type: "button", class: "button phone-only", onclick: unfold }, "View"),
+    h("button", { type: "button", class: "button phone-only", onclick: unfold }, "Options"),
     inline("X axis", xPicker(state, metrics)),
     ...own,
     inline("Smoothing", slider),
     checkbox("Clip outliers", clip, (clip) => state.set({ clip })),
     rangeFields(state),
     (from ?? to) !== null && button("Reset zoom", reset, { class: "button primary", "data-key": "reset" }),
-    addChartButton(state, metrics),
+    h("span", { "data-key": "add" }, addChartButton(state, metrics)),
   ];
 }
 

@@ -36,7 +36,11 @@ export const axisTitle = (axis) =>
 
 /** @param {Figure} figure @param {View} view @returns {XAxis} */
 export function makeXAxis({ lines, axis }, view) {
-  const logged = extent(lines.map((line) => line.steps)) ?? [0, 1];
+  const logged = extent([
+    lines.flatMap(({ samples }) =>
+      samples.length ? [samples[0].first, samples[samples.length - 1].last] : [],
+    ),
+  ]) ?? [0, 1];
   const [from, to] = view.range ?? logged;
   const steps = widened([from, Number.isFinite(to) ? to : Math.max(from, logged[1])]);
   return axis ? otherAxis(lines, axis, steps, view.window) : stepAxis(steps);
@@ -168,7 +172,7 @@ const CLOCKS = new Map([
     {
       ticks: ([low, high], count) =>
         multiples(low, high, timeStride((high - low) / count)).map((at) => [at, elapsedLabel(at)]),
-      describe: (seconds) => `after ${elapsedLabel(seconds)}`,
+      describe: (seconds) => `${elapsedLabel(seconds)} in`,
     },
   ],
 ]);

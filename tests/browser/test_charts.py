@@ -246,6 +246,7 @@ def test_of_thousands_of_metrics_only_those_in_view_load_and_any_can_be_found_an
     expect(page.locator(".chart h3").first).to_have_text("layer86/unit4321")
 
 
+@pytest.mark.long
 def test_a_chosen_chart_can_be_shared_as_it_looks_and_saved_as_an_image(new_page, server):
     rows = [(step, {"a": 1e6 if step == 5 else 1 + wobble(step), "b": 2, "c": 3}) for step in range(100)]
     page = new_page()

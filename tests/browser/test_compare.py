@@ -113,6 +113,7 @@ def test_a_seed_that_broke_crashed_or_is_too_short_does_not_meet_the_bar(page, s
         expect(verdict).to_have_text(f"Not met+500 on 0 of 4 seeds, needs {needed}")
 
 
+@pytest.mark.long
 def test_arms_are_compared_by_tokens_and_by_time_and_grouped_by_several_keys(page, server):
     """Every run's loss is its own offset less its tokens, whatever its batch size and its clock."""
     run_ids = []

@@ -2,6 +2,7 @@ import csv
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.charts import Chart
@@ -145,6 +146,7 @@ def test_two_role_changes_made_before_either_is_answered_both_hold(page, server)
     wait_for(lambda: page.evaluate("true") and server.get(f"/runs/{run_id}")["role_overrides"] == roles)
 
 
+@pytest.mark.long
 def test_a_traceback_keeps_its_lines_and_fits_a_phone_as_does_the_timeline(new_page, server):
     lines = ["Traceback (most recent call last):", f'  File "/{"deep/" * 30}train.py", line 9', "    step()"]
     run_id = add_run(server, healthy_rows(range(3)))

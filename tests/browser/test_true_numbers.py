@@ -149,6 +149,7 @@ def test_a_late_point_appears_in_a_raw_and_in_a_thinned_series(page, server):
     assert 18 in long.trace("long")["y"]
 
 
+@pytest.mark.long
 def test_an_axis_that_falls_or_turns_works_and_one_that_cannot_says_why(page, server):
     rows = [
         (step, {"depth": step, "fall": 200 - step, "arch": min(step, 200 - step), "flat": 1})

@@ -19,11 +19,14 @@ from stepwatch_server.store.backfill_means import MeansBackfill
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.points import chunks, codec, means
 from stepwatch_server.store.points.columns import Points
+from stepwatch_server.store.schema.alerts import channels
 from stepwatch_server.store.schema.points import chunk_means
 from stepwatch_server.store.series import Selection
+from tests.operations.sample import TOKEN
 from tests.operations.test_old_databases import unpack
 from tests.store.test_points import Recorder, random_rows
 from tests.support.commands import stepwatch
+from tests.support.waiting import wait_for
 
 
 def assert_true_means(found, pairs, width):
@@ -140,7 +143,9 @@ def test_the_backfill_passes_over_a_chunk_that_was_merged_meanwhile(db):
     assert read(db, run.id, "x", 4).points.values.tolist() == pytest.approx([2])
 
 
-def test_a_released_database_gets_its_means(database_url, tmp_path, monkeypatch):
+def test_a_released_database_gets_its_means_from_a_server_that_is_taking_points(
+    start_server, database_url, tmp_path, monkeypatch
+):
     is_sqlite = "://" not in database_url
     old = tmp_path / ("stepwatch.db" if is_sqlite else "backup.db")
     old.write_bytes(unpack("0.1.0.sqlite"))
@@ -150,6 +155,8 @@ def test_a_released_database_gets_its_means(database_url, tmp_path, monkeypatch)
     with closing(Database(database_url)) as db:
         assert stored_means(db) == 0
         assert_true_means(read(db, "resumed", "score", 10, attempt=1).means, pairs, 2048)
-        assert MeansBackfill(db).fill_some()
+        db.write(lambda tx: tx.execute(delete(channels)))
+        server = start_server(db=database_url, STEPWATCH_TOKEN=TOKEN)
+        wait_for(lambda: server.log("live", [(0, {"x": 1})])["stored"] and stored_means(db), "the backfill")
         forbid_decoding(monkeypatch)
         assert_true_means(read(db, "resumed", "score", 10, attempt=1).means, pairs, 2048)

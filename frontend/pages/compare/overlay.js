@@ -1,6 +1,6 @@
 // Metrics of several runs or arms, as one figure.
 
-/** @import { Band, Figure, Line, Read, View } from "../../charts/types.js" */
+/** @import { Band, Curve, Figure, Line, Read, View } from "../../charts/types.js" */
 /** @import { Arm } from "./arms.js" */
 import { lineStyle } from "../../charts/palette.js";
 import { place } from "../../charts/placing.js";
@@ -48,8 +48,19 @@ export async function overlay(metrics, arms, logs, read, view) {
     // The mean passes over a seed that broke, so that seed is drawn by itself, with its marks.
     seeds.forEach((seed, i) => {
       if (!seed.values.every(Number.isFinite))
-        lines.push({ ...seed, ...style, label: runs[i].name, faint: true });
+        lines.push({ ...withFaults(seed), ...style, label: runs[i].name, faint: true });
     });
   }
   return { ...placing, lines, bands, bare };
+}
+
+/** A seed as its arm counts it, smoothed, and with the values that are not finite. @param {Curve} seed @returns {Curve} */
+function withFaults({ steps, values, x, samples }) {
+  const points = [
+    ...samples.filter(({ count }) => count).map(({ step, x, trend }) => ({ step, x, value: trend })),
+    ...values.flatMap((value, i) => (Number.isFinite(value) ? [] : [{ step: steps[i], x: x[i], value }])),
+  ].sort((a, b) => a.step - b.step);
+  /** @param {"step" | "x" | "value"} field */
+  const column = (field) => points.map((point) => point[field]);
+  return { steps: column("step"), x: column("x"), values: column("value"), samples };
 }

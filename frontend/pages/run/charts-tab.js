@@ -83,12 +83,12 @@ export class ChartsTab {
     if (inputs.every((input, i) => input === this.#inputs[i])) return;
     this.#inputs = inputs;
     morph(this.#toolbar, metrics.value.length > 0 && this.#controls(metrics.value, history));
-    morph(this.#notice, attempt && this.#attemptNotice(attempt));
+    morph(this.#notice, attempt && this.#attemptNotice(linked[0]));
     this.#showCharts(metrics.value, keyCharts(metrics.value, run.value.config), backdrop);
   }
 
-  /** @param {number} attempt */
-  #attemptNotice(attempt) {
+  /** @param {Alert} alert */
+  #attemptNotice({ attempt, title }) {
     return h(
       "p",
       { class: "attempt-notice", role: "note" },
@@ -96,7 +96,7 @@ export class ChartsTab {
       h(
         "span",
         {},
-        `These charts show attempt ${attempt}, which raised this alert. A restart has superseded it.`,
+        `These charts show attempt ${attempt}, which raised “${title}” and has since been superseded.`,
       ),
       button("Show the run as it is now", () => this.#state.set({ alert: "", ...zoomed(null) })),
     );
