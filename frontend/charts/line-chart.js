@@ -32,7 +32,7 @@ const PLOTLY_CONFIG = {
   showTips: false,
   showAxisDragHandles: false,
 };
-const KEYS_HELP = "Arrow keys move the cursor, plus and minus zoom, and 0 resets the zoom.";
+const KEYS_HELP = "Chart. Arrow keys move the cursor, plus and minus zoom, and 0 resets the zoom.";
 
 /** @typedef {{plotly: Plotly, figure: Figure}} Content */
 /**
@@ -60,7 +60,7 @@ class LineChart {
   #tooltip = h("div", { class: "tooltip", role: "status" });
   #overlay = h("div", {}, this.#cursor, this.#tooltip);
   #legend = h("div", { class: "legend" });
-  #area = h("div", { class: "plot-area", tabindex: 0, role: "application" });
+  #area = h("div", { class: "plot-area", tabindex: 0, role: "application", "aria-label": KEYS_HELP });
   element = h("div", { class: "line-chart" }, this.#area, this.#legend);
 
   /** @type {Drawn | undefined} */
@@ -76,7 +76,6 @@ class LineChart {
     this.#card = card;
     this.#board = board;
     this.#area.append(this.#plot, this.#tail.element, this.#overlay);
-    this.#area.ariaLabel = `Chart of ${card.panel.title}. ${KEYS_HELP}`;
     this.#area.onpointermove = (event) => this.#onPointer(event);
     this.#area.onpointerdown = (event) => this.#onPointer(event);
     this.#area.onpointerleave = (event) => event.pointerType === "mouse" && board.moveCursor(null);

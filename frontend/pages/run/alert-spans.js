@@ -40,13 +40,19 @@ export function spansOf({ alerts, severity, onset_step: onset, title }, shown, l
  * earlier ones that it resumed.
  * @param {Alert} alert @param {Shown} series @param {number | undefined} lowestRank given if a rank was chosen
  */
-function lastOwnStep({ attempt, rank }, series, lowestRank) {
+function lastOwnStep({ attempt, rank, onset_step: onset }, series, lowestRank) {
   if (series.attempt && attempt && series.attempt !== attempt) return -Infinity;
   const own = series.sources.filter(
     (source) =>
       source.attempt <= (attempt ?? Infinity) && source.rank === (rank ?? lowestRank ?? source.rank),
   );
-  return Math.max(...own.map((source) => source.to_step));
+  // An attempt that ran on beside a later one has a gap, where its points were superseded.
+  return own
+    .toSorted((a, b) => a.from_step - b.from_step)
+    .reduce(
+      (last, source) => (source.from_step <= last + 1 ? Math.max(last, source.to_step) : last),
+      onset - 1,
+    );
 }
 
 /** A chart shows each metric's lowest rank, which may look fine while another is NaN. @param {Alert[]} alerts those that matter most first @param {Metric[]} metrics */

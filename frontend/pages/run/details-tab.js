@@ -3,7 +3,7 @@
 /** @import { RunDetail, Timeline } from "../../data/types.js" */
 /** @import { RunModel } from "./model.js" */
 /** @import { RunState } from "./state.js" */
-import { canEdit } from "../../data/session.js";
+import { canOperate } from "../../data/session.js";
 import { flatten, matcher } from "../../lib/collections.js";
 import { h } from "../../lib/dom.js";
 import { formatCount, formatTime, humanize, naturalOrder, plural } from "../../lib/format.js";
@@ -79,7 +79,7 @@ function history({ events, attempts }, run) {
       key: `event ${event.id}`,
       what: humanize(event.kind),
       actions: event.kind === "annotation" &&
-        canEdit() && [
+        canOperate() && [
           iconButton("edit", "Edit the annotation", () => editAnnotation(run, event)),
           iconButton("close", "Delete the annotation", () => removeAnnotation(run, event)),
         ],
