@@ -96,11 +96,10 @@ class Records:
         numbers, texts = record.numbers, record.texts
         for key, value in fields.items():
             kind = type(value)
-            if kind is list and len(value) == 1 and type(value[0]) is not dict:
-                value = value[0]
-                kind = type(value)
             if kind is float:
                 numbers[prefix + key] = value
+            elif kind is list and len(value) == 1 and type(value[0]) not in (dict, list):
+                self._flatten({key: value[0]}, prefix, record, depth)
             elif kind is int or kind is bool:
                 numbers[prefix + key] = value if value.bit_length() < 1024 else math.inf
             elif kind is str:
@@ -177,7 +176,9 @@ class Records:
         for stand_in, name in self.twins.items():
             if stand_in in numbers and name not in numbers:
                 numbers[name] = numbers.pop(stand_in)
-        metrics = dict(zip(numbers, map(float, numbers.values()), strict=True))
+        metrics = numbers
+        if {*map(type, numbers.values())} != {float}:
+            metrics = dict(zip(numbers, map(float, numbers.values()), strict=True))
         if keys.phase:
             metrics = self._set_apart(metrics, texts[keys.phase].strip().lower())
         self._sink.add(step, metrics, time, run, origin=origin, is_added=self._is_added)

@@ -1,6 +1,7 @@
 """Tells a restart from other reasons for a step that goes back."""
 
 from collections import Counter, deque
+from collections.abc import Mapping
 
 from stepwatch.logs.sink import Entry, Facts
 from stepwatch.logs.values import step_of
@@ -10,6 +11,13 @@ from stepwatch.wire import Row
 _RECENT_STEPS = 32
 _MAX_RESTARTS = 200
 _EPOCH_KEYS = ("epoch", "Epoch", "EPOCH", "episode", "Episode", "EPISODE")
+
+
+def _epoch_in(metrics: Mapping[str, float]) -> float | None:
+    for key in _EPOCH_KEYS:
+        if key in metrics:
+            return metrics[key]
+    return None
 
 
 class RestartFinder:
@@ -33,7 +41,7 @@ class RestartFinder:
             return entry._replace(resumed=before not in (None, self._attempt))
         resumed = False
         row = self._counted_on(entry.row)
-        epoch = next((row.metrics[key] for key in _EPOCH_KEYS if key in row.metrics), None)
+        epoch = _epoch_in(row.metrics)
         if not self._recent:
             self._first_step = row.step
         # A purge may void a step that its file's first row is already past.
