@@ -138,8 +138,12 @@ class Scene:
         )
 
     @property
+    def runs(self):
+        return runs_from(self.server, self.folder)
+
+    @property
     def run(self):
-        (run,) = runs_from(self.server, self.folder)
+        (run,) = self.runs
         return run
 
     def look(self, metric="loss"):
@@ -147,8 +151,7 @@ class Scene:
         return self.seen(metric)
 
     def seen(self, metric="loss"):
-        runs = runs_from(self.server, self.folder)
-        return [point for run in runs for point in stored(self.server, run["id"], metric)]
+        return [point for run in self.runs for point in stored(self.server, run["id"], metric)]
 
     def steps(self, metric="loss"):
         return [step for step, _ in self.look(metric)]

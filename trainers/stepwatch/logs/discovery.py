@@ -15,6 +15,7 @@ _SUFFIXES = "jsonl|ndjson|json|csv|tsv|txt|log|out|err|ipynb"
 _LOG_NAME = re.compile(rf"(.+\.(?:{_SUFFIXES}))(?:\.(\d{{1,4}})|[.-](\d{{4}}[\d_-]{{4,}}))?(?:\.gz)?", re.I)
 _SUFFIX = re.compile(rf"\.(?:{_SUFFIXES}|md)$", re.IGNORECASE)
 _CHECKPOINT = re.compile(r"(?:tmp-)?checkpoint-\d+")
+_WANDB_LAUNCH = re.compile(r"(offline-)?run-\d{8}_\d{6}-.+")
 _BARE_METRIC_ROW = re.compile(rb"\d+,\d+,[^,\s]+\r?\n")
 # One record with a step, overwritten again and again: it would pass for a log that keeps restarting.
 _SUMMARY = re.compile(r"(.*[_.-])?(summary|config|args|params|meta(data)?|status|latest|best)\.json", re.I)
@@ -36,6 +37,7 @@ class Kind(Enum):
     TEXT = "text"  # one file, after the older parts that rotation has renamed
     EVENTS = "events"  # a folder's TensorBoard files
     CHECKPOINTS = "checkpoints"  # trainer_state.json files, each with the history up to its checkpoint
+    WANDB = "wandb"  # a W&B run's files, one to a launch, each in a folder of its own
     METRIC_FILES = "metrics"  # a folder of headerless files, one to a metric, as d3rlpy writes them
 
 
@@ -53,12 +55,14 @@ class FileGroup:
 
     @property
     def folder(self) -> Path:
-        return self.home.parent if self.kind is Kind.TEXT else self.home
+        return self.home.parent if self.kind in (Kind.TEXT, Kind.WANDB) else self.home
 
     @property
     def name(self) -> str:
         if self.home == STDIN:
             return "stdin"
+        if self.kind is Kind.WANDB:
+            return self.home.stem.removeprefix("run-")
         stem = stem_of(self.home) if self.kind is Kind.TEXT else ""
         if stem and not _PLAIN_STEMS.fullmatch(stem):
             return stem
@@ -115,6 +119,8 @@ def find_files(folder: Path, exclude: Sequence[str] = ()) -> Iterator[Path]:
 
     for parent, folders, names in os.walk(folder):
         here = Path(parent)
+        if _WANDB_LAUNCH.fullmatch(here.name) and any(name.endswith(".wandb") for name in names):
+            folders.clear()  # they hold the same run's output, and the client's own logs
         folders[:] = sorted(
             name for name in folders if name not in _SKIPPED_FOLDERS and is_wanted(here / name)
         )
@@ -126,7 +132,7 @@ def find_files(folder: Path, exclude: Sequence[str] = ()) -> Iterator[Path]:
 
 
 def could_be_log(name: str) -> bool:
-    return "tfevents" in name or bool(_LOG_NAME.fullmatch(name))
+    return "tfevents" in name or name.endswith(".wandb") or bool(_LOG_NAME.fullmatch(name))
 
 
 def _without_twins(names: list[str]) -> list[str]:
@@ -136,6 +142,9 @@ def _without_twins(names: list[str]) -> list[str]:
 
 
 def _home_of(path: Path) -> tuple[Kind, Path]:
+    if path.suffix == ".wandb":
+        folder = path.parent.parent if _WANDB_LAUNCH.fullmatch(path.parent.name) else path.parent
+        return Kind.WANDB, folder / path.name
     if stem_of(path) == "trainer_state":
         folder = path.parent if path.parent.name not in ("", "..") else path.parent.resolve()
         return Kind.CHECKPOINTS, folder.parent if _CHECKPOINT.fullmatch(folder.name) else path.parent

@@ -1,11 +1,12 @@
 """From a file's bytes to its reader: the encoding, the lines and the format are all told from the content."""
 
 import codecs
+import json
 import re
 from dataclasses import replace
 from typing import Protocol
 
-from stepwatch.logs.formats import tfrecord
+from stepwatch.logs.formats import tfrecord, wandb_blocks
 from stepwatch.logs.formats.base import LineReader, cleaned, with_plain_line_ends
 from stepwatch.logs.formats.console import ConsoleReader
 from stepwatch.logs.formats.json_logs import (
@@ -19,7 +20,7 @@ from stepwatch.logs.formats.tables import TableReader
 from stepwatch.logs.model import NotALog
 from stepwatch.logs.sink import Facts, Sink
 
-FORMATS = ("jsonl", "json", "csv", "csv-decimal-comma", "tensorboard", "console")
+FORMATS = ("jsonl", "json", "csv", "csv-decimal-comma", "tensorboard", "console", "wandb")
 
 _SNIFFED_BYTES = 512
 _SNIFFED_LINES = 200
@@ -29,7 +30,6 @@ _OTHER_KINDS = {
     b"PK\x03\x04": "a ZIP archive, a checkpoint or a workbook; unpack it, or save the sheet as CSV",
     b"PAR1": "Parquet; save it as CSV or JSON Lines",
     b"SQLite format": "an SQLite database",
-    b":W&B": "W&B's binary log; read the output.log beside it, or export a chart as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; pipe it through `zstdcat` and read -",
     b"\xfd7zXZ": "compressed with xz; pipe it through `xzcat` and read -",
     b"BZh9": "compressed with bzip2; pipe it through `bzcat` and read -",
@@ -86,21 +86,15 @@ class Parser:
             from stepwatch.logs.formats.events import EventReader  # protobuf is slow to import
 
             return EventReader(self._sink)
+        if wanted == "wandb" or (wanted is None and head.startswith(wandb_blocks.MAGIC)):
+            from stepwatch.logs.formats.wandb import WandbReader
+
+            return WandbReader(self._sink)
         for magic, kind in _OTHER_KINDS.items():
             if head.startswith(magic):
                 raise NotALog(f"it is {kind}")
-        return _TextReader(self._sink, _encoding_of(head))
-
-
-def _encoding_of(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) * 4 > len(head) > min(even, odd) * 16:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+        # A log that was truncated under its writer starts with a hole of zeros.
+        return _TextReader(self._sink, json.detect_encoding(head.replace(b"\0" * 4, b"")))
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -118,7 +112,7 @@ class _TextReader:
     def __init__(self, sink: Sink, encoding: str) -> None:
         self._saw_enough = False
         self._sink = sink
-        errors = "stepwatch.windows" if encoding == "utf-8" else "replace"
+        errors = "stepwatch.windows" if encoding.startswith("utf-8") else "replace"
         self._decoder = codecs.getincrementaldecoder(encoding)(errors)
         self._after_return = False
         self._unfinished: list[str] = []

@@ -1,7 +1,7 @@
 """From paths to runs."""
 
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -65,7 +65,7 @@ class _Runs:
     def __init__(self, reader: RunReader) -> None:
         self._reader = reader
         self._stream = reader.read(final=True)
-        self._waiting: dict[tuple[str, int], deque[Row | Restart]] = {}
+        self._waiting: dict[tuple[str, int], deque[Row | Restart]] = defaultdict(deque)
         self._error: LogError | None = None
 
     def logs(self) -> Iterator[RunLog | LogError]:
@@ -86,16 +86,15 @@ class _Runs:
         except LogError as error:
             self._error = error
             return False
-        if (key := (entry.run, entry.rank)) not in self._waiting:
-            self._waiting[key] = deque()
+        waiting = self._waiting[entry.run, entry.rank]
         if entry.resumed:
-            self._waiting[key].append(Restart(entry.purges_from))
-        self._waiting[key].append(entry.row)
+            waiting.append(Restart(entry.purges_from))
+        waiting.append(entry.row)
         return True
 
     def _log(self, run: str, rank: int) -> RunLog:
         group, facts = self._reader.group, self._reader.facts
-        name = (run or group.name) + (f" (rank {rank})" if rank else "")
+        name = (run or facts.name or group.name) + (f" (rank {rank})" if rank else "")
         log = RunLog(group.source, name, facts.config, total_steps=facts.total_steps)
         log.rows = self._rows(self._waiting[run, rank], log)
         return log

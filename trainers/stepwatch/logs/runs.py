@@ -19,7 +19,7 @@ from stepwatch.logs.sink import Entry, Facts, Options, Sink
 _MAX_RUNS = 1000
 _NO_METRICS = (
     "found no metrics: it is not JSON Lines, trainer_state.json, a table with rows of numbers, a TensorBoard "
-    "file with scalars, or console output whose lines give a step and named numbers. "
+    "or W&B file with scalars, or console output whose lines give a step and named numbers. "
     "If it is one of them, say which with --format"
 )
 
@@ -72,7 +72,7 @@ class RunReader:
 
     def extend(self, group: FileGroup) -> bool:
         """Prepare to read on in the group as it is now. False if it must be read anew from the start."""
-        is_growing_set = group.kind in (Kind.EVENTS, Kind.METRIC_FILES)
+        is_growing_set = group.kind in (Kind.EVENTS, Kind.WANDB, Kind.METRIC_FILES)
         if group.kind is Kind.CHECKPOINTS or not (is_growing_set or group.paths == self.group.paths):
             return False
         for paths, stream in list(self._streams.items()):
@@ -88,8 +88,9 @@ class RunReader:
     def read(self, final: bool) -> Iterator[Entry]:
         """What is new. Unless `final`, the files may grow, and whatever is half-written waits."""
         files = [stream.sink for _, stream in sorted(self._streams.items())]
+        may_have_ranks = self.group.kind is Kind.EVENTS
         for entry, file in self._merged(final):
-            if self.group.kind is Kind.EVENTS:
+            if may_have_ranks:
                 entry = self._ranks.mark(entry, file, files)
             if (key := (entry.run, entry.rank)) not in self._finders:
                 if len(self._finders) >= _MAX_RUNS and entry.origin is None:
@@ -102,7 +103,7 @@ class RunReader:
 
     def failure(self) -> Failure | None:
         """What the job has died of, if the log ends that way."""
-        return next(iter(self._streams.values())).sink.failure() if self.group.kind is Kind.TEXT else None
+        return self._streams[max(self._streams)].sink.failure() if self._streams else None
 
     def _open_streams(self) -> None:
         group = self.group
@@ -119,7 +120,7 @@ class RunReader:
         if self.group.kind is Kind.CHECKPOINTS:
             return zip(self._joined_histories(streams, final), repeat(streams[0].sink))
         tagged = [zip(self._leniently(stream, final), repeat(stream.sink)) for stream in streams]
-        if self.group.kind is Kind.EVENTS:
+        if self.group.kind in (Kind.EVENTS, Kind.WANDB):
             return heapq.merge(*tagged, key=lambda pair: pair[0].row.time or 0.0)
         return heapq.merge(*tagged, key=lambda pair: pair[0].row.step)
 

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from stepwatch.limits import MAX_CONFIG_BYTES
-from stepwatch.logs.discovery import FileGroup, Kind
+from stepwatch.logs.discovery import FileGroup
 from stepwatch.logs.values import parse_dict, setting_of
 
 # By the log's name, since a folder of unrelated logs may hold any config.json.
@@ -19,7 +19,8 @@ _SIDECARS_OF_FOLDERS = ("params.json", "hparams.yaml")  # RLlib and d3rlpy, Ligh
 
 
 def settings_beside(group: FileGroup) -> dict[str, Any]:
-    names = _SIDECARS.get(group.home.name, ()) if group.kind is Kind.TEXT else _SIDECARS_OF_FOLDERS
+    is_folder = group.home == group.folder
+    names = _SIDECARS_OF_FOLDERS if is_folder else _SIDECARS.get(group.home.name, ())
     settings: dict[str, Any] = {}
     for path in (group.folder / name for name in names):
         try:

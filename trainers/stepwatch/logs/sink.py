@@ -52,6 +52,7 @@ class Facts:
     """What a run's files say besides their rows."""
 
     config: dict[str, Any] = field(default_factory=dict)
+    name: str = ""  # the run's own, if the log tells it
     total_steps: int | None = None
     ended_at: int | None = None  # the step at which the log says that training ended
     in_order: bool = True  # rows come in the order of logging, so a step back can mean a restart
@@ -86,6 +87,7 @@ class Sink:
         self.line = 0  # the line being read; 0 in a file without lines
         self.span: tuple[Row, Row] | None = None  # the first row and the latest
         self.last_lines: deque[str] = deque(maxlen=endings.MAX_LINES)
+        self.exit_code = 0  # the job's, if the log tells it
         self._last_row_line = 0
         self._entries: list[Entry] = []
         self.names: set[str] = set()  # of the metrics so far
@@ -97,7 +99,11 @@ class Sink:
     def failure(self) -> endings.Failure | None:
         """What the job has died of, if the text so far ends that way."""
         quiet = self.line - self._last_row_line
-        return endings.failure_in(list(self.last_lines)[-quiet - endings.LINES_AFTER_NOTICE :], quiet)
+        failure = endings.failure_in(list(self.last_lines)[-quiet - endings.LINES_AFTER_NOTICE :], quiet)
+        if not self.exit_code:
+            return failure
+        reason = failure.reason if failure else f"The job exited with code {self.exit_code}"
+        return endings.Failure(reason, endings.Evidence.CERTAIN)
 
     def add(
         self,

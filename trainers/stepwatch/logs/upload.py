@@ -53,8 +53,8 @@ class Destination:
 class RunUpload:
     """One run of one group of files, through any number of readings."""
 
-    def __init__(self, destination: Destination, group: FileGroup, first: Entry) -> None:
-        self.name = clean_name(destination.name or first.run or group.name)
+    def __init__(self, destination: Destination, group: FileGroup, first: Entry, facts: Facts) -> None:
+        self.name = clean_name(destination.name or first.run or facts.name or group.name)
         self.points_read = 0
         self.points_stored = 0
         self.last_step = first.row.step
@@ -79,7 +79,7 @@ class RunUpload:
         self._described: dict[str, Any] = {}
         self._described_at = 0.0
         self._status: str | Failure | None = None
-        self.facts = Facts()
+        self.facts = facts
         self.source: Source = "import"
 
     @property
@@ -204,7 +204,7 @@ class GroupUpload:
             if entry.run not in current:
                 current.add(entry.run)
                 if entry.run not in self.runs:
-                    self.runs[entry.run] = RunUpload(self._destination, group, entry)
+                    self.runs[entry.run] = RunUpload(self._destination, group, entry, facts)
                 run = self.runs[entry.run]
                 run.facts = facts
                 # What happened to a followed run while the watcher was down is still news.

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from stepwatch.logs.formats.event_schema import message_class
+from stepwatch.logs.formats.messages import message_class
 from stepwatch.logs.formats.tfrecord import RecordSplitter
 from stepwatch.logs.sink import Sink
 from stepwatch.logs.values import parse_dict, setting_of, time_of

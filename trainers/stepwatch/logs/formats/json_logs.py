@@ -78,17 +78,17 @@ class _JsonReader(LineReader):
             return False
         step = step_of(number_of(item["step"]) if isinstance(item["step"], str) else item["step"])
         time = item.get("time")
-        if not is_export and None in wrapped.values():
-            wrapped = self._with_nans(wrapped)
-        metrics = {name: float_of(value) for name, value in wrapped.items() if value is not None}
-        if step is None or None in metrics.values() or not isinstance(time, int | float | None):
+        metrics: dict[str, float] | None = wrapped
+        if {*map(type, wrapped.values())} != {float}:
+            wrapped = wrapped if is_export else self._with_nans(wrapped)
+            metrics = _as_floats(wrapped)
+        if step is None or metrics is None or not isinstance(time, int | float | None):
             self.records.add({**wrapped, "step": item["step"], **({"time": time} if time else {})})
         else:
             self.records.flush()
-            floats = {name: value for name, value in metrics.items() if value is not None}
             is_labelled = "attempt" in item or "rank" in item
             origin = Origin.of(item.get("attempt", 1), item.get("rank", 0)) if is_labelled else None
-            self.sink.add(step, floats, None if time is None else time_of(time, earliest=0), origin=origin)
+            self.sink.add(step, metrics, None if time is None else time_of(time, earliest=0), origin=origin)
         return True
 
     def _with_nans(self, data: dict[str, Any]) -> dict[str, Any]:
@@ -166,6 +166,12 @@ class JsonDocumentReader(_JsonReader):
         for value in values:
             self._add_value(value, may_hold_the_run=True)
         super().close()
+
+
+def _as_floats(fields: dict[str, Any]) -> dict[str, float] | None:
+    """None unless every value is a number or null."""
+    floats = {name: number for name, value in fields.items() if (number := float_of(value)) is not None}
+    return floats if len(floats) == sum(value is not None for value in fields.values()) else None
 
 
 def _holds_a_run(document: dict[str, Any]) -> bool:

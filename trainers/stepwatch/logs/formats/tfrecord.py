@@ -5,31 +5,16 @@ import struct
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
+import google_crc32c
+
 HEADER_SIZE = 12
 _FOOTER_SIZE = 4
-# Checksums in Python are slow, and records this large hold images, not scalars.
-_MAX_CHECKED_SIZE = 1 << 16
 _MAYBE_HEADER = re.compile(rb"(?!\0{4}).{4}\0{4}", re.DOTALL)
 
 
-def _crc_table() -> list[int]:
-    table = []
-    for crc in range(256):
-        for _ in range(8):
-            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
-        table.append(crc)
-    return table
-
-
-_TABLE = _crc_table()
-
-
 def checksum(data: bytes) -> bytes:
-    """CRC-32C, rotated and offset as the format demands. zlib has only the other polynomial."""
-    crc, table = 0xFFFFFFFF, _TABLE
-    for byte in data:
-        crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)
-    crc ^= 0xFFFFFFFF
+    """CRC-32C, rotated and offset as the format demands."""
+    crc = google_crc32c.value(data)
     return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
@@ -62,7 +47,7 @@ class RecordSplitter:
                 if end + _FOOTER_SIZE > len(buffer):
                     break
                 payload = bytes(buffer[start:end])
-                if size > _MAX_CHECKED_SIZE or checksum(payload) == buffer[end : end + _FOOTER_SIZE]:
+                if checksum(payload) == buffer[end : end + _FOOTER_SIZE]:
                     at, self._is_lost = end + _FOOTER_SIZE, False
                     yield payload
                     continue
