@@ -194,6 +194,29 @@ def test_forked_children_exit_resend_nothing_and_leave_the_run_running(live, tmp
     assert [step for step, _ in points(live, run_id, "child")] == [1, 3, 5, 7, 9]
 
 
+def test_threads_that_first_log_together_in_a_forked_worker_lose_nothing(live, tmp_path):
+    run_id = new_id()
+    source = """
+        import multiprocessing, sys, threading, stepwatch
+        def log(gate, index):
+            gate.wait()
+            for step in range(50):
+                run.log({f"t{index}": step}, step)
+        def work():
+            sys.setswitchinterval(1e-6)
+            gate = threading.Barrier(4)
+            threads = [threading.Thread(target=log, args=(gate, index)) for index in range(4)]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+        with stepwatch.init(id=sys.argv[1]) as run:
+            worker = multiprocessing.get_context("fork").Process(target=work)
+            worker.start()
+            worker.join()
+    """
+    run_script(tmp_path, source, run_id)
+    assert [len(points(live, run_id, f"t{index}")) for index in range(4)] == [50] * 4
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize(
     ("last_line", "reason"),

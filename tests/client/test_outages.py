@@ -130,9 +130,11 @@ def test_retry_after_is_honoured(live, relay, init):
         (200, {}, b"{}"),
         (200, {}, b""),
         (404, {}, b"nginx"),
+        (404, {}, b'{"detail": "no healthy upstream"}'),
+        (405, {}, b'{"detail": "Method Not Allowed"}'),
         (502, {}, b""),
     ],
-    ids=["page", "other JSON", "empty", "bare 404", "502"],
+    ids=["page", "other JSON", "empty", "bare 404", "JSON 404", "JSON 405", "502"],
 )
 def test_another_programs_answer_is_neither_an_acknowledgement_nor_a_refusal(live, relay, init, answer):
     relay.always(answer)
@@ -286,6 +288,59 @@ def test_a_refused_batch_is_set_aside_and_blocks_none_behind_it(live, relay, ini
     relay.heal()
     cli("sync", spool_root / "refused")
     assert points(live, run.id, "unwelcome") == [(0, 1.0)]
+    assert not list(spool_root.rglob("*.spool"))
+
+
+def limited_to(size):
+    return lambda method, path, body: (413, {}, b"<html>Too large</html>") if len(body) > size else None
+
+
+def test_a_batch_that_a_proxy_finds_too_large_is_split_between_rows_and_within_one(
+    live, relay, init, warnings
+):
+    relay.fault = limited_to(20_000)
+    with init() as run:
+        log_steps(run, range(100), WIDE)
+        run.log({f"wide/{index}": index for index in range(3000)}, 100)
+    assert points(live, run.id, "x") == expected(range(100))
+    assert len(live.get(f"/runs/{run.id}/metrics")["metrics"]) == 1 + len(WIDE) + 3000
+    assert points(live, run.id, "wide/2999") == [(100, 2999)]
+    assert warnings() == []
+
+
+def test_a_batch_that_was_half_sent_in_parts_is_completed_by_sync_without_repeats(live, relay, init):
+    relay.always("down")
+    run = init()
+    log_steps(run, range(100), WIDE)
+    settle(run)
+    too_large = limited_to(20_000)
+    relay.fault = lambda *request: "down" if points(live, run.id, "x") else too_large(*request)
+    run.finish()
+    assert 0 < len(points(live, run.id, "x")) < 100
+
+    cli("sync", "--url", live.url)
+    assert points(live, run.id, "x") == expected(range(100))
+
+
+def test_a_413_that_splitting_cannot_cure_sets_the_batch_aside_whole(live, relay, init, spool_root, warnings):
+    relay.fault = limited_to(1500)
+    with init() as run:
+        log_steps(run, range(100), WIDE)
+    assert warnings("set aside")
+    assert relay.count("/points") < 30
+    cli("sync", spool_root / "refused", "--url", live.url)
+    assert points(live, run.id, "x") == expected(range(100))
+
+
+def test_a_deleted_run_is_said_once_stays_deleted_and_leaves_no_spool(live, init, spool_root, warnings):
+    with init() as run:
+        log_steps(run, range(5))
+        wait_for(lambda: points(live, run.id, "x"))
+        assert live.api.delete(f"/runs/{run.id}").is_success
+        wait_for(lambda: warnings("deleted"))
+        log_steps(run, range(5, 10))
+    assert len(warnings()) == 1
+    assert live.api.get(f"/runs/{run.id}").status_code == 404
     assert not list(spool_root.rglob("*.spool"))
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from stepwatch.client import launch
+from stepwatch.client import launch, launchers
 from stepwatch.client.notices import Notices
 from tests.support.client import (
     ask,
@@ -33,10 +33,13 @@ def identify(monkeypatch):
             for name, value in {**variables, **more}.items():
                 patched.setenv(name, str(value))
             patched.setattr(launch, "_opened", Counter())
+            launchers.restart.cache_clear()
+            launchers.turn.cache_clear()
             patched.setattr(launch.os, "getppid", lambda: parent)
             return launch.identify(None, {}, Notices())
 
-    return identify
+    yield identify
+    launchers.restart.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -180,6 +183,7 @@ def test_a_worker_of_a_rank_that_only_its_group_knew_is_a_guest_of_that_rank(ide
     monkeypatch.setenv("STEPWATCH_PARENT_RUN", "")
     launch.offer_to_children(parent, {})
     monkeypatch.setattr(launch.os, "getpid", lambda: -1)
+    monkeypatch.setattr(sys, "argv", ["worker.py"])
     assert identify({}) == parent._replace(is_guest=True)
     assert identify({"LOCAL_RANK": 1}) == parent._replace(rank=1)
 

@@ -9,7 +9,7 @@ import time
 import uuid
 from typing import Any
 
-from stepwatch.client.launch import process_group
+from stepwatch.client.launchers import process_group
 from stepwatch.client.notices import Notices
 
 # Ranks in lockstep vote within this time, and so act at once, where a step may take minutes.

@@ -2,12 +2,11 @@
 
 import json
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from typing import Any
 
 from stepwatch.client.agreement import Agreement
-from stepwatch.client.launch import process_group
 from stepwatch.client.notices import Notices, say
 
 
@@ -33,8 +32,6 @@ class Control:
         self.stop_heeded = False  # a run that never looked, and ran to its end, has simply finished
         self.checkpoints_asked = 0
         self.checkpoints_done = 0
-        self._stop_agreed = False
-        self._checkpoints_agreed = 0
         self.notices = notices
         self.together = Together(self, "together")
         self._seen: set[object] = set()
@@ -64,24 +61,6 @@ class Control:
         for callback in self._callbacks:
             with self.notices.contain("an on_request callback"):
                 callback(request)
-
-    def agree_on_stop(self, stop_anywhere: int) -> bool:
-        """Every rank calls this with the same argument."""
-        if stop_anywhere and not self._stop_agreed:
-            self._stop_agreed = self.stop_heeded = True
-            if group := process_group():
-                # A rank that has not heard the request itself may be the first to report why the run ended.
-                heard: list[Request | None] = [None] * group.get_world_size()
-                group.all_gather_object(heard, self.stop)
-                self.stop = next(filter(None, heard))
-        return bool(stop_anywhere)
-
-    def agree_on_checkpoint(self, most_asked: int) -> bool:
-        """True once per request, at the same call on every rank, whichever rank heard of it first."""
-        is_new = most_asked > self._checkpoints_agreed
-        self._checkpoints_agreed = most_asked
-        self.checkpoints_done = max(self.checkpoints_done, most_asked)
-        return is_new
 
 
 class Together:
@@ -113,17 +92,3 @@ class Together:
             self._checkpoints_agreed = int(agreed)
             control.checkpoints_done = max(control.checkpoints_done, int(agreed))
         return bool(agreed)
-
-
-def largest_over_ranks(values: Sequence[int]) -> list[int]:
-    """A collective call if this process is in a torch.distributed group."""
-    group = process_group()
-    if group is None or group.get_world_size() == 1:
-        return list(values)
-    import torch
-
-    backends = group.get_backend_config()  # such as "cpu:gloo,cuda:nccl"; the CPU's spares a GPU wait
-    device = "cpu" if "cpu:" in backends else backends.partition(":")[0]
-    tensor = torch.tensor(values, dtype=torch.int64, device=device)
-    group.all_reduce(tensor, op=group.ReduceOp.MAX)
-    return tensor.tolist()

@@ -13,10 +13,13 @@ from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, NoReturn, Protocol
 
+from stepwatch.wire import StopCause
+
 
 class Ending(NamedTuple):
     status: str
     reason: str | None = None
+    cause: StopCause | None = None
     is_guess: bool = False  # from an exit code alone, which a signal or a stop request explains better
 
 
@@ -27,7 +30,8 @@ class OpenRun(Protocol):
     def _leave_to_parent(self) -> None: ...
 
 
-_TERMINATED = Ending("stopped", "Received SIGTERM")
+INTERRUPTED = Ending("stopped", "Interrupted (SIGINT)", "interrupt")
+_TERMINATED = Ending("stopped", "Received SIGTERM", "signal")
 
 _open: list[OpenRun] = []
 _corrections: list[tuple[int, type, Callable[[Ending], None]]] = []
@@ -42,7 +46,7 @@ def ending_of(error: BaseException | None) -> Ending | None:
     if error is None or isinstance(error, GeneratorExit):
         return None
     if isinstance(error, KeyboardInterrupt):
-        return Ending("stopped", "Interrupted (SIGINT)")
+        return INTERRUPTED
     if isinstance(error, SystemExit):
         if error.code == 128 + signal.SIGTERM:
             return _TERMINATED

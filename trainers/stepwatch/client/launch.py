@@ -1,28 +1,26 @@
-"""Working out which processes belong together: the ranks of one launch, and a run's worker processes."""
+"""Which run and attempt a process belongs to: as a rank, as a worker, or inside `stepwatch run`."""
 
-import datetime
-import json
 import os
 import re
 import socket
 import sys
 import time
-import uuid
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from stepwatch import limits
+import msgspec
+
+from stepwatch.client import launchers, processes
+from stepwatch.client.launchers import Job, process_group
 from stepwatch.client.notices import Notices
 from stepwatch.client.text import clean_name, digest
 
 _PARENT_VARIABLE = "STEPWATCH_PARENT_RUN"
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
-_LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_INHERITED_OFFER = os.environ.get(_PARENT_VARIABLE)
 
-# How often this process has opened each run, under None for runs without an id. Ranks count alike.
-_opened: Counter[tuple[str, str | None]] = Counter()
+# How often this process has opened each run of each job. Ranks run the same program, and so count alike.
+_opened: Counter[tuple[str, str]] = Counter()
 
 
 Description = dict[str, str]
@@ -34,14 +32,27 @@ class Identity(NamedTuple):
     launch: str | None  # None joins the run's newest attempt
     launch_time: float | None
     is_guest: bool = False  # adds points only: the run's description, heartbeat and status are another's
+    wrapper: str | None = None  # the inbox of the `stepwatch run` that keeps the heartbeat and the status
 
 
-class _Offer(NamedTuple):
+class _Offer(msgspec.Struct):
+    """Left in the environment, and so inherited by workers, but also by whole jobs submitted from here."""
+
     identity: Identity
     description: Description
     script: str
+    command: str  # a digest
+    host: str
     pid: int
+    process: str
     rank_in_environment: int
+    batch_job: str
+    inbox: str | None = None  # set by `stepwatch run`
+    restart: str = ""
+
+    @property
+    def maker_is_gone(self) -> bool:
+        return self.host == socket.gethostname() and processes.key_of(self.pid) != self.process
 
 
 def describe(**arguments: object) -> Description:
@@ -52,171 +63,140 @@ def describe(**arguments: object) -> Description:
 
 def identify(run_id: str | None, description: Description, notices: Notices) -> Identity:
     """Which run and attempt a call to `init` belongs to."""
-    rank = current_rank()
-    if inherited := _inherited(run_id, description, rank):
-        return inherited
-    job = _job_key(notices)
-    earlier = _opened[job, run_id]
-    _opened[job, run_id] += 1
-    requeues, restarts = _first_number("SLURM_RESTART_COUNT"), _first_number("TORCHELASTIC_RESTART_COUNT")
-    launch = f"{job}/restart-{requeues}.{restarts}" if requeues or restarts else job
-    if run_id is None:
-        run_id = digest(f"{job}/{_script()}/{earlier}", 12)
-    elif earlier:
-        launch = f"{launch}/{earlier + 1}"
-    return Identity(run_id, rank, clean_name(launch), time.time())
+    offer = _offer()
+    if offer and offer.inbox:
+        return _inside_wrapper(offer, run_id, description, notices)
+    if offer and offer.process != processes.key_of(os.getpid()):
+        return _as_child(offer, run_id, description, notices)
+    return identify_afresh(run_id, description, notices)
+
+
+def identify_afresh(run_id: str | None, description: Description, notices: Notices) -> Identity:
+    """The same, for a process that is no part of its parent's attempt."""
+    job = launchers.current_job(notices)
+    subject = _subject(run_id, description if job.may_be_packed else {})
+    launch = job.key + _restart(run_id)
+    repeat = _repeat(job, launch, subject)
+    run_id = run_id or digest(f"{job.key}/{subject}{repeat}", 12)
+    return Identity(run_id, launchers.current_rank(), clean_name(launch + repeat), time.time())
 
 
 def offer_to_children(identity: Identity, description: Description) -> None:
     """Let processes started from here find the run."""
-    offer = _Offer(identity, description, _script(), os.getpid(), _rank_in_environment())
-    os.environ[_PARENT_VARIABLE] = json.dumps(offer)
+    os.environ[_PARENT_VARIABLE] = msgspec.json.encode(_new_offer(identity, description)).decode()
+
+
+def wrapper_variables(identity: Identity, inbox: Path, given_id: str | None) -> dict[str, str]:
+    """What `stepwatch run` adds to its program's environment, so that a client in there joins."""
+    offer = _new_offer(identity, {})
+    offer.inbox, offer.restart = str(inbox), _restart(given_id)
+    return {_PARENT_VARIABLE: msgspec.json.encode(offer).decode()}
 
 
 def withdraw_offer(identity: Identity) -> None:
     offer = _offer()
     if offer and offer.pid == os.getpid() and offer.identity == identity:
         del os.environ[_PARENT_VARIABLE]
+        if identity.wrapper and _INHERITED_OFFER:  # the wrapper's, for this program's next init
+            os.environ[_PARENT_VARIABLE] = _INHERITED_OFFER
+
+
+def _subject(run_id: str | None, description: Description) -> str:
+    """What tells a run from the others of its job. Never the config, which may differ by rank."""
+    labels = [description[field] for field in ("project", "name") if field in description]
+    return run_id or "/".join([_script(), *labels])
+
+
+def _restart(run_id: str | None) -> str:
+    return launchers.restart(f"{_script()}/{run_id}")
+
+
+def _repeat(job: Job, launch: str, subject: str) -> str:
+    """Empty, unless an earlier program of this task, or an earlier `init` of this one, opened the same."""
+    programs = launchers.turn(launch, subject) if job.takes_turns else 0
+    calls = _opened[job.key, subject]
+    _opened[job.key, subject] += 1
+    return f"/{programs + 1}.{calls + 1}" if programs or calls else ""
+
+
+def _as_child(offer: _Offer, run_id: str | None, description: Description, notices: Notices) -> Identity:
+    parent, rank = offer.identity, launchers.current_rank()
+    is_same_script = _script() == offer.script
+    is_same_run = run_id == parent.run_id if run_id else description.items() <= offer.description.items()
+    if launchers.batch_job() == offer.batch_job:
+        if process_group() is None and rank == offer.rank_in_environment:
+            rank = parent.rank  # a plain worker, whose parent may know its rank only from its process group
+        joined = parent._replace(rank=rank, is_guest=parent.is_guest or rank == parent.rank)
+        # Lightning starts the other ranks by running the script again, and a name may hold the time.
+        if _is_reimporting_main() or (rank != parent.rank and is_same_script):
+            return joined
+        is_relaunch = _command() == offer.command or (is_same_script and run_id is not None)
+        if is_same_run and (_is_pool_worker() or not (is_relaunch or offer.maker_is_gone)):
+            return joined
+    # A job that starts itself again carries on its run, in an attempt of its own.
+    return identify_afresh(parent.run_id if is_same_run and is_same_script else run_id, description, notices)
+
+
+def _inside_wrapper(
+    offer: _Offer, run_id: str | None, description: Description, notices: Notices
+) -> Identity:
+    wrapper = offer.identity
+    if run_id not in (None, wrapper.run_id):
+        notices.once("wrapper", f"this is run {run_id}; to make it one with `stepwatch run`, pass that --id")
+        return identify_afresh(run_id, description, notices)
+    inbox = offer.inbox if offer.inbox and Path(offer.inbox).is_dir() else None
+    # A job that `srun` got from a login node is the wrapper's. One that was only submitted from there is not.
+    if launchers.batch_job() != offer.batch_job and (offer.batch_job or not inbox):
+        return identify_afresh(wrapper.run_id, description, notices)
+    restart = _restart(run_id)
+    launch = f"{wrapper.launch}{'' if restart == offer.restart else restart}"
+    repeat = _repeat(Job(str(wrapper.launch), takes_turns=True), launch, _subject(run_id, {}))
+    if repeat and not run_id:  # a sweep, of which only the first trial can be the wrapper's run
+        return identify_afresh(None, description, notices)
+    launch = clean_name(launch + repeat)
+    # Never later than the wrapper's own time for this attempt, or the server would take it for a relaunch.
+    began = wrapper.launch_time
+    if launch != wrapper.launch:
+        began = (None if repeat else processes.own_start_time()) or time.time()
+    return Identity(wrapper.run_id, launchers.current_rank(), launch, began, wrapper=inbox)
+
+
+def _new_offer(identity: Identity, description: Description) -> _Offer:
+    return _Offer(
+        identity,
+        description,
+        _script(),
+        _command(),
+        socket.gethostname(),
+        os.getpid(),
+        processes.key_of(os.getpid()),
+        launchers.rank_in_environment(),
+        launchers.batch_job(),
+    )
 
 
 def _offer() -> _Offer | None:
     try:
-        identity, *rest = json.loads(os.environ[_PARENT_VARIABLE])
-        return _Offer(Identity(*identity), *rest)
-    except (KeyError, TypeError, ValueError):
+        return msgspec.json.decode(os.environ[_PARENT_VARIABLE], type=_Offer)
+    except (KeyError, ValueError):
         return None
-
-
-def _inherited(run_id: str | None, description: Description, rank: int) -> Identity | None:
-    offer = _offer()
-    if offer is None or offer.pid == os.getpid():
-        return None
-    parent = offer.identity
-    if process_group() is None and rank == offer.rank_in_environment:
-        rank = parent.rank  # a plain worker, whose parent may know its rank only from its process group
-    # Lightning starts the other ranks by running the script again, and a name may hold the time.
-    is_rerun = _is_reimporting_main() or (rank != parent.rank and _script() == offer.script)
-    is_same_run = run_id == parent.run_id if run_id else description.items() <= offer.description.items()
-    if not is_rerun and not is_same_run:
-        return None
-    return parent._replace(rank=rank, is_guest=parent.is_guest or rank == parent.rank)
 
 
 def _script() -> str:
-    return Path(sys.argv[0]).name if sys.argv else ""
+    return clean_name(Path(sys.argv[0]).name) if sys.argv else ""
+
+
+def _command() -> str:
+    return digest(repr([_script(), *sys.argv[1:]]), 8)
+
+
+def _is_pool_worker() -> bool:
+    """Forked, or started by multiprocessing: its command line is its parent's, but it is no relaunch."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(_opened) or (multiprocessing is not None and multiprocessing.parent_process() is not None)
 
 
 def _is_reimporting_main() -> bool:
     """A spawned worker runs its parent's script again, top-level `init` and all."""
     multiprocessing = sys.modules.get("multiprocessing")
     return multiprocessing is not None and getattr(multiprocessing.current_process(), "_inheriting", False)
-
-
-def process_group() -> Any:
-    """`torch.distributed` if this process has joined a group. Never imports torch."""
-    distributed = sys.modules.get("torch.distributed")
-    return (
-        distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
-    )
-
-
-def current_rank() -> int:
-    return int(group.get_rank()) if (group := process_group()) else _rank_in_environment()
-
-
-def _rank_in_environment() -> int:
-    return _first_number(*_RANK_VARIABLES, "LOCAL_RANK", "SLURM_PROCID")
-
-
-def local_rank() -> int:
-    return _first_number(*_LOCAL_RANK_VARIABLES)
-
-
-def _first_number(*variables: str) -> int:
-    for variable in variables:
-        value = os.environ.get(variable, "")
-        if value.isdecimal() and int(value) <= limits.MAX_RANK:
-            return int(value)
-    return 0
-
-
-def _job_key(notices: Notices) -> str:
-    """The same on every rank and after a restart, and different for the next job."""
-    env = os.environ
-    if chosen := env.get("STEPWATCH_LAUNCH"):
-        return chosen
-    if "TORCHELASTIC_RUN_ID" in env:
-        return f"torchrun-{_torchrun_key(notices)}"
-    if _is_one_of_slurm_tasks():
-        return _slurm_key()
-    if "PMIX_NAMESPACE" in env and _first_number("OMPI_COMM_WORLD_SIZE") > 1:
-        return f"mpi-{env['PMIX_NAMESPACE']}"
-    if (group := process_group()) and group.get_world_size() > 1:
-        return f"group-{_agree_on_key(group.distributed_c10d._get_default_store())}"
-    if _first_number("WORLD_SIZE") > 1 and "MASTER_ADDR" in env:
-        return f"group-{_key_of_group_by_address(notices)}"
-    return f"process-{uuid.uuid4().hex[:16]}"
-
-
-def _is_one_of_slurm_tasks() -> bool:
-    """Programs run one after another by a batch script or a shell share a job id, but no launch."""
-    env = os.environ
-    if "SLURM_JOB_ID" not in env or "SLURM_PROCID" not in env:
-        return False
-    is_batch_script = "SLURM_TASKS_PER_NODE" in env and "SLURM_STEP_NUM_TASKS" not in env
-    return not is_batch_script and env.get("SLURM_STEP_NUM_TASKS", env.get("SLURM_NTASKS")) != "1"
-
-
-def _slurm_key() -> str:
-    parts = (os.environ.get(f"SLURM_{part}") for part in ("CLUSTER_NAME", "JOB_ID", "STEP_ID"))
-    return "-".join(["slurm", *filter(None, parts)])
-
-
-def _torchrun_key(notices: Notices) -> str:
-    """torchrun's own id is "none" or a user's constant unless torchrun made it up, so it may need more."""
-    env = os.environ
-    run_id = env["TORCHELASTIC_RUN_ID"]
-    if _UUID.fullmatch(run_id):
-        return run_id
-    if not _is_single_node() and env.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-        from torch.distributed import TCPStore  # type: ignore[attr-defined]
-
-        patience = datetime.timedelta(seconds=10)
-        return _agree_on_key(TCPStore(env["MASTER_ADDR"], int(env["MASTER_PORT"]), timeout=patience))
-    if _is_single_node():
-        return _parent_process_key()  # not the port: it may change with a restart
-    return run_id if run_id != "none" else _key_of_group_by_address(notices)
-
-
-def _key_of_group_by_address(notices: Notices) -> str:
-    env = os.environ
-    address = f"{env.get('MASTER_ADDR')}:{env.get('MASTER_PORT')}"
-    if _is_single_node() or env.get("MASTER_ADDR") in ("localhost", "127.0.0.1", "::1"):
-        return f"{address}-{_parent_process_key()}"
-    if "SLURM_JOB_ID" in env:
-        return f"{address}-{_slurm_key()}"
-    notices.once(
-        "launch",
-        f"this launch cannot be told from the next one at {address}. Call init() after "
-        "init_process_group(), or set STEPWATCH_LAUNCH to a new value for each launch.",
-    )
-    return address
-
-
-def _is_single_node() -> bool:
-    return "WORLD_SIZE" in os.environ and os.environ["WORLD_SIZE"] == os.environ.get("LOCAL_WORLD_SIZE")
-
-
-def _agree_on_key(store: Any) -> str:
-    """The first rank to ask sets the key. No rank waits for another, so any subset of them may call init."""
-    return str(store.compare_set("stepwatch/launch", "", uuid.uuid4().hex[:16]).decode())
-
-
-def _parent_process_key() -> str:
-    parent = os.getppid()
-    try:
-        # Containers repeat host names and process ids; the start time tells them apart.
-        started = Path(f"/proc/{parent}/stat").read_text().rpartition(")")[2].split()[19]
-    except (OSError, IndexError):
-        started = ""
-    return digest(f"{socket.gethostname()}/{parent}/{started}", 16)

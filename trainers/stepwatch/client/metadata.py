@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import getpass
 import json
 import math
 import numbers
@@ -112,6 +113,7 @@ def _settings_of(value: Any) -> Mapping[Any, Any] | None:
 def describe_environment(rank: int, masker: Masker) -> dict[str, object]:
     environment = {
         "host": socket.gethostname(),
+        "user": _user(),
         "rank": rank,
         "command": clean_text(masker.command(sys.orig_argv)),
         "git_commit": _git_commit(),
@@ -120,6 +122,13 @@ def describe_environment(rank: int, masker: Masker) -> dict[str, object]:
         "slurm_job": os.environ.get("SLURM_JOB_ID"),
     }
     return {name: value for name, value in environment.items() if value is not None}
+
+
+def _user() -> str | None:
+    try:
+        return clean_name(getpass.getuser())
+    except (KeyError, OSError, ImportError):  # a container's user may have no name
+        return None
 
 
 def _git_commit() -> str | None:

@@ -2,15 +2,18 @@
 
 from array import array
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import msgspec
 
-from stepwatch.wire import Frame
+from stepwatch.wire import Frame, frames_of, rows_of
 
+T = TypeVar("T")
 Names = tuple[str, ...]
 PackedRow = tuple[Names, int, float, bytes]  # names, step, Unix time, one float64 per name
 
 _PIECE_BYTES = 256 << 10
+_SMALLEST_SPLIT_BYTES = 4096  # more than any one point takes
 _ROW_BYTES = 20  # step, time and position
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -49,6 +52,24 @@ def _frame_of(rows: Sequence[PackedRow], positions: list[int], interleaved: bool
         array("d", times).tobytes(),
         array("I", positions).tobytes() if interleaved else b"",
     )
+
+
+def piece_of(frames: list[Frame]) -> bytes:
+    return _encode(frames)
+
+
+def halves_of(frames: list[Frame]) -> list[list[Frame]] | None:
+    """Split between rows, or a lone row between its metrics. None if they are too small to be at fault."""
+    if len(_encode(frames)) < _SMALLEST_SPLIT_BYTES:
+        return None
+    rows = list(rows_of(frames))
+    if len(rows) == 1:
+        rows = [rows[0]._replace(metrics=dict(part)) for part in _halved(list(rows[0].metrics.items()))]
+    return [frames_of(half) for half in _halved(rows)]
+
+
+def _halved(items: list[T]) -> tuple[list[T], list[T]]:
+    return items[: len(items) // 2], items[len(items) // 2 :]
 
 
 def frames_of_pieces(pieces: Sequence[bytes]) -> list[Frame]:

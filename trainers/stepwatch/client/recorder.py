@@ -10,14 +10,15 @@ import uuid
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from stepwatch.client.gpu import GpuSampler
-from stepwatch.client.notices import Notices, warn
+from stepwatch.client.notices import Notices, say, warn
 from stepwatch.client.pieces import Names, PackedRow, pieces_of
 from stepwatch.client.records import Kind
 from stepwatch.client.sender import SILENCE_PATIENCE_SECONDS, Sender
 from stepwatch.client.spool import STILL_SECONDS, Spool
+from stepwatch.client.uplink import Uplink
 from stepwatch.client.values import InFlight
 
 TICK_SECONDS = 0.1  # the most that SIGKILL can take with it
@@ -28,9 +29,13 @@ _MESSAGE_RESERVE_BYTES = 4 << 20  # so that a full spool still takes the run's s
 _DEVICE_PATIENCE_SECONDS = 2.0
 
 
-class _Message(NamedTuple):
+@dataclass
+class _Message:
+    """Keeps its place among the rows, unless they are stuck waiting for a GPU."""
+
     kind: Kind
     payload: bytes
+    is_spooled: bool = False
 
 
 @dataclass
@@ -51,6 +56,8 @@ class Recorder:
         self._notices = notices
         self._sampler = sampler
         self._queue: deque[Any] = deque()  # rows, whose values may be in flight, and _Messages
+        self._messages: deque[_Message] = deque()  # those of the queue that are not yet spooled
+        self._uplink = Uplink(spool, sender)
         self._queued_bytes = 0
         self._overflow: _Gap | None = None  # noted by the logging thread
         self._gap: _Gap | None = None  # noted by this one
@@ -72,13 +79,27 @@ class Recorder:
         if isinstance(values, InFlight):
             values.discard()
 
+    def add_last_gpu_sample(self, step: int) -> list[str]:
+        """For a run that has failed. Returns what is wrong with its GPUs."""
+        if self._sampler is None:
+            return []
+        names, values, faults = self._sampler.last_sample()
+        if names:
+            for piece, _ in pieces_of([(names, step, time.time(), values)]):
+                self._add_message(_Message(Kind.PIECE, piece))
+        return faults
+
     def add_update(self, fields: dict[str, object]) -> None:
         origin = self.spool.origin
         body = {**fields, **origin.attempt_fields(), "rank": origin.rank}
-        self._queue.append(_Message(Kind.UPDATE, json.dumps(body).encode()))
+        self._add_message(_Message(Kind.UPDATE, json.dumps(body).encode()))
 
     def add_event(self, kind: str, step: int, text: str) -> None:
-        self._queue.append(self._event(kind, step, text))
+        self._add_message(self._event(kind, step, text))
+
+    def _add_message(self, message: _Message) -> None:
+        self._messages.append(message)
+        self._queue.append(message)
 
     def _event(self, kind: str, step: int, text: str) -> _Message:
         body = {"id": uuid.uuid4().hex, "kind": kind, "step": step, "text": text, "time": time.time()}
@@ -99,8 +120,9 @@ class Recorder:
             time.sleep(0.005)
         self._is_hurried = False
 
-    def close(self, timeout: float) -> None:
+    def close(self, timeout: float, *, hurried: bool = False) -> None:
         """Begin to wind down, allowing `timeout` seconds for delivery. Does not wait."""
+        self._is_hurried = hurried
         self._drain_timeout = timeout
         self._closed_at = time.monotonic()
         self._wakeups.put(None)
@@ -140,16 +162,19 @@ class Recorder:
         self.spool.flush()
         if self.spool.has_backlog:
             self._sender.nudge()
+        self._uplink.tend()
         self._sender.warn_if_silent()
 
     def _spool_queue(self, final: bool) -> None:
         rows: list[PackedRow] = []
+        is_stuck = False
         for _ in range(len(self._queue)):
             item = self._queue.popleft()
             if type(item) is _Message:
                 self._spool_rows(rows)
                 rows = []
-                self._spool_message(item)
+                while not item.is_spooled:
+                    self._spool_message(self._messages.popleft())
             elif type(item[3]) is bytes:
                 rows.append(item)
             elif (values := item[3].collect()) is not None:
@@ -158,10 +183,13 @@ class Recorder:
                 rows.extend(self._salvage(*item))
             else:
                 self._queue.appendleft(item)  # later rows wait behind it, to keep step order
+                is_stuck = self._is_hurried or time.time() - item[2] > _DEVICE_PATIENCE_SECONDS
                 break
         if rows:
             self._queued_bytes = len(self._queue) * _ROW_OVERHEAD_BYTES  # an estimate is enough for a cap
         self._spool_rows(rows)
+        while is_stuck and self._messages:
+            self._spool_message(self._messages.popleft())
         if overflow := self._overflow:
             self._overflow = None
             self._mark(overflow)
@@ -187,10 +215,13 @@ class Recorder:
                 self._drop(held)
 
     def _spool_message(self, message: _Message) -> None:
-        if self.spool.has_room(reserve=_MESSAGE_RESERVE_BYTES):
-            self.spool.add_message(*message)
-        else:
+        message.is_spooled = True
+        if not self.spool.has_room(reserve=_MESSAGE_RESERVE_BYTES):
             self._notices.once("message-lost", "the spool is full; an annotation or a run update was dropped")
+        elif message.kind == Kind.PIECE:
+            self.spool.add_piece(message.payload)
+        else:
+            self.spool.add_message(message.kind, message.payload)
 
     def _drop(self, rows: Sequence[PackedRow]) -> None:
         cause = "the spool was full" if self.spool.is_on_disk else "the spool was unwritable and memory full"
@@ -223,12 +254,14 @@ class Recorder:
                 self._wakeups.get(timeout=0.005)
             self._tick()
         self._tick(final=True)
-        self._sender.drain(self._drain_timeout)
+        self._sender.drain(0.0 if self._sender.is_relayed else self._drain_timeout)
         self.spool.close()
         run, root = self.spool.origin.run, self.spool.folder.parent
         if self.points_lost:
             warn(f"run {run} lost {self.points_lost:,} points; its charts mark where")
-        if self.spool.has_backlog and self.spool.is_on_disk:
+        if self.spool.has_backlog and self.spool.is_on_disk and self._sender.is_relayed:
+            say(f"the rest of run {run} is left in {root} for `stepwatch sync --follow`")
+        elif self.spool.has_backlog and self.spool.is_on_disk:
             warn(f"run {run} is not fully sent. To send the rest, run: stepwatch sync {root}")
         elif self.spool.has_backlog:
             warn(f"run {run} is not fully sent, and the rest is lost: the spool cannot be written")

@@ -3,19 +3,22 @@
 import os
 import socket
 import sys
+import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal
 
-from stepwatch.client import exits, launch
-from stepwatch.client.control import Control, Request, largest_over_ranks
+from stepwatch.client import exits, launch, launchers, notes, slurm
+from stepwatch.client.control import Control, Request
 from stepwatch.client.courier import new_writer_id
 from stepwatch.client.exits import Ending
 from stepwatch.client.gpu import GpuSampler
 from stepwatch.client.masking import Masker
 from stepwatch.client.metadata import ConfigCleaner
+from stepwatch.client.notes import Contact, Report
 from stepwatch.client.notices import Notices
 from stepwatch.client.recorder import Recorder
 from stepwatch.client.records import Origin
@@ -58,6 +61,7 @@ class Run:
         self._expected_ending: Ending | None = None
         self._finished = False
         self._recorder: Recorder | None = None  # started on first use, as again in a forked child
+        self._starting = threading.RLock()
         self._closing: Recorder | None = None
 
     def __repr__(self) -> str:
@@ -119,12 +123,12 @@ class Run:
         self._control.add_callback(callback)
 
     def stop_together(self) -> bool:
-        """`should_stop`, with the same answer on every rank. A collective: every rank must call it."""
-        return self._control.agree_on_stop(*largest_over_ranks([int(self._control.stop is not None)]))
+        """`should_stop`, with the same answer on every rank. Every rank must call it, at the same steps."""
+        return self._control.together.stop()
 
     def checkpoint_together(self) -> bool:
-        """True once per checkpoint request, at the same call on every rank. A collective too."""
-        return self._control.agree_on_checkpoint(*largest_over_ranks([self._control.checkpoints_asked]))
+        """True once per checkpoint request, at the same call on every rank. Every rank must call it."""
+        return self._control.together.checkpoint()
 
     def finish(
         self,
@@ -139,7 +143,12 @@ class Run:
             status = None
         if status is None and not self._finished and (error := sys.exc_info()[1]) is not None:
             exits.if_uncaught(error, self._correct_ending)
-        ending = Ending(status or self._ending().status, reason) if status or reason else None
+        ending = None
+        if status or reason:
+            seen = self._ending()
+            ending = Ending(
+                status or seen.status, reason, seen.cause if status in (None, "stopped") else None
+            )
         self._begin_finish(ending, timeout)
         self._await_finish()
 
@@ -156,21 +165,30 @@ class Run:
         if self._finished:
             self._notices.once("finished", f"run {self.id} has finished; what is logged to it now is ignored")
             return None
-        self._recorder = self._new_recorder(is_host=not self._identity.is_guest)
-        exits.watch(self)
+        with self._starting:  # several threads of a forked worker may come here at once
+            if self._recorder is None:
+                exits.watch(self)
+                self._recorder = self._new_recorder(is_host=not self._identity.is_guest)
         return self._recorder
 
     def _new_recorder(self, *, is_host: bool) -> Recorder:
         settings, notices = self._settings, self._notices
-        run_id, rank, launch_key, launch_time, _ = self._identity
+        run_id, rank, launch_key, launch_time, _, wrapper = self._identity
         origin = Origin(
             run_id, settings.url, new_writer_id(), socket.gethostname(), rank, launch_key, launch_time
         )
         spool = Spool(settings.spool_root, origin, notices, settings.spool_limit)
         transport = Transport(settings.url, settings.token, timeout=_REQUEST_SECONDS)
-        sender = Sender(spool, transport, notices, self._control.receive, heartbeats=is_host)
-        sampler = GpuSampler(launch.local_rank()) if is_host and settings.gpu_metrics else None
+        contact: Contact = "none" if not is_host else "poll" if wrapper else "heartbeat"
+        sender = Sender(spool, transport, notices, self._control.receive, contact)
+        sampler = GpuSampler(launchers.local_rank()) if is_host and settings.gpu_metrics else None
         return Recorder(spool, sender, notices, sampler)
+
+    def _tell_wrapper(self, ending: Ending | None = None) -> bool:
+        """Returns whether a `stepwatch run` is there to hear it."""
+        identity = self._identity
+        report = Report(identity.launch, identity.launch_time, ending)
+        return identity.wrapper is not None and notes.write(Path(identity.wrapper, new_writer_id()), report)
 
     def _update(self, **fields: object) -> None:
         if recorder := self._recorder or self._start():
@@ -204,28 +222,46 @@ class Run:
         if self._expected_ending is not None:
             return self._expected_ending
         if self._control.stop_heeded:
-            return Ending("stopped", str(self._control.stop))
+            return Ending("stopped", str(self._control.stop), "request")
         return given or Ending("finished")
 
-    def _record_ending(self, recorder: Recorder, ending: Ending) -> None:
-        if not self._identity.is_guest:
-            reason = (
-                {"status_reason": clean_text(self._masker.text(str(ending.reason)))} if ending.reason else {}
-            )
-            recorder.add_update({"status": ending.status, **reason})
+    def _record_ending(self, recorder: Recorder, ending: Ending, **more: object) -> None:
+        if ending.status == "failed" and (faults := recorder.add_last_gpu_sample(max(self._step, 0))):
+            # On the first line, which is the one that a page leads with.
+            error, newline, trace = str(ending.reason or "Failed").partition("\n")
+            ending = ending._replace(reason=f"{error} ({'; '.join(faults)}){newline}{trace}")
+        if self._identity.is_guest:
+            return
+        if ending.cause == "signal" and (explained := slurm.explain_signal()):
+            ending = Ending(ending.status, f"{ending.reason or 'Stopped'}: {explained[1]}", explained[0])
+        ending = ending._replace(reason=ending.reason and clean_text(self._masker.text(str(ending.reason))))
+        if not self._tell_wrapper(ending):
+            fields = {"status": ending.status, "status_reason": ending.reason, "stop_cause": ending.cause}
+            recorder.add_update({name: value for name, value in fields.items() if value} | more)
+
+    def _move_to(self, launch_key: str | None, ending: Ending) -> None:
+        """End this attempt, and go on in another."""
+        old, self._expected_ending = self._recorder, None
+        if old is not None:
+            self._record_ending(old, ending)
+            old.close(_FINISH_SECONDS)
+        self._identity = self._identity._replace(launch=launch_key, launch_time=time.time())
+        self._recorder = None
+        self._start()
 
     # The rest serves exits.py.
 
-    def _begin_finish(self, ending: Ending | None, timeout: float = _FINISH_SECONDS) -> None:
+    def _begin_finish(self, ending: Ending | None, timeout: float = _FINISH_SECONDS, **more: object) -> None:
         if self._finished:
             return
         self._finished = True
         self._closing, self._recorder = self._recorder, None
         if self._closing is not None:
+            ending = self._ending(ending)
             with self._notices.contain("finish()"):
                 launch.withdraw_offer(self._identity)
-                self._record_ending(self._closing, self._ending(ending))
-            self._closing.close(timeout)
+                self._record_ending(self._closing, ending, **more)
+            self._closing.close(timeout, hurried=ending.status == "failed")
 
     def _await_finish(self) -> None:
         if self._closing is not None:
@@ -254,4 +290,5 @@ class Run:
             if recorder is not None:
                 recorder.spool.close_files()
         self._recorder = self._closing = None
+        self._starting = threading.RLock()
         self._identity = self._identity._replace(is_guest=True)

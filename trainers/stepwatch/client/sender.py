@@ -9,13 +9,14 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from stepwatch.client.courier import Courier
+from stepwatch.client.courier import Courier, Reply
+from stepwatch.client.notes import Contact
 from stepwatch.client.notices import Notices, say
 from stepwatch.client.records import Entry
 from stepwatch.client.spool import Spool
 from stepwatch.client.transport import Refused, ServerError, Transport, Unreachable
 
-_CONTACT_SECONDS = 1.0  # replies carry stop requests, which must arrive within two seconds
+CONTACT_SECONDS = 1.0  # replies carry stop requests, which must arrive within two seconds
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 5.0
 _LONGEST_FLUSH_INTERVAL = 10.0
@@ -32,19 +33,19 @@ class Sender:
         transport: Transport,
         notices: Notices,
         on_requests: Callable[[list[dict[str, Any]]], None],
-        *,
-        heartbeats: bool,
+        contact: Contact,
     ) -> None:
+        self.contact = contact
         self.flush_interval = 0.0  # seconds between batches, as the server advises
         self.last_contact = time.monotonic()
+        self.is_relayed = False  # `stepwatch sync --follow` is doing this one's job
         self._spool = spool
         self._url = transport.url
-        self._transport = transport
+        transport.clock_lead = 0.0
         self._courier = Courier(transport, spool.origin, spool.folder.parent, notices)
         self._notices = notices
         self._on_requests = on_requests
-        self._heartbeats = heartbeats
-        self._heartbeat_owed = heartbeats  # the first one tells the server to expect more
+        self._heartbeat_owed = contact == "heartbeat"  # the first one tells the server to expect more
         self._next_heartbeat = 0.0
         self._entries: deque[Entry] = deque()
         self._asking_since: float | None = None
@@ -60,6 +61,20 @@ class Sender:
         """Say that the spool has something to send."""
         if self._failing_since is None and self._wakeups.empty():
             self._wakeups.put(None)
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether its requests fail, or one has hung."""
+        since = self._asking_since
+        return self._failing_since is not None or (since is not None and time.monotonic() - since > 2.0)
+
+    def hear(self, reply: Reply) -> None:
+        """Act on the server's news, which may also have come through a relay."""
+        self.flush_interval = min(reply.get("flush_interval") or 0.0, _LONGEST_FLUSH_INTERVAL)
+        for warning in reply.get("warnings") or ():
+            self._notices.once("server", warning["text"], warning["code"])
+        if requests := reply.get("requests"):
+            self._on_requests(requests)
 
     def warn_if_silent(self) -> None:
         """Called from another thread, since this one cannot speak up while its request hangs."""
@@ -97,7 +112,7 @@ class Sender:
                 if draining:
                     break
                 retry_in = _FIRST_RETRY_SECONDS
-                self._wait(self._next_heartbeat - time.monotonic() if self._heartbeats else None)
+                self._wait(self._next_heartbeat - time.monotonic() if self.contact != "none" else None)
         self._courier.close()
 
     def _catch_up(self) -> None:
@@ -105,7 +120,7 @@ class Sender:
             if not self._entries:
                 self._entries.extend(self._spool.take())
             # The run's opening update goes first, so that the server never sees it nameless.
-            may_beat = self._heartbeats and self._spool.delivered > 0
+            may_beat = self.contact != "none" and self._spool.delivered > 0
             if may_beat and (self._heartbeat_owed or self._is_heartbeat_due()):
                 self._beat()
             elif self._entries:
@@ -117,37 +132,28 @@ class Sender:
         return not self._entries and not self._draining and time.monotonic() >= self._next_heartbeat
 
     def _deliver(self, entry: Entry) -> None:
-        self._asking_since = time.monotonic()
-        reply = self._courier.deliver(entry)
+        if entry.seq > self._spool.delivered:  # or else a relay was quicker
+            self._asking_since = time.monotonic()
+            reply = self._courier.deliver(entry)
+            self._spool.acknowledge(entry.seq)
+            self._note_contact(reply)
         self._entries.popleft()
-        self._spool.delivered = entry.seq
-        self._note_contact(reply)
 
     def _beat(self) -> None:
-        origin = self._spool.origin
         self._asking_since = time.monotonic()
-        try:
-            body = {**origin.attempt_fields(), "rank": origin.rank}
-            reply = self._transport.request("POST", f"runs/{origin.run}/heartbeat", body)
-        except Refused as refusal:
-            if refusal.lacks_access:
-                raise
-            self._notices.once("heartbeat", f"the server refused a heartbeat: {refusal}")
-            reply = {}
+        reply = self._courier.call(self.contact)
         self._heartbeat_owed = False
         self._note_contact(reply)
 
-    def _note_contact(self, reply: dict[str, Any] | None) -> None:
+    def _note_contact(self, reply: Reply | None) -> None:
         self.last_contact = time.monotonic()
         self._asking_since = self._failing_since = None
         if self._warned_of_outage:
             self._warned_of_outage = False
             say(f"{self._url} is taking data again")
         if reply is not None:
-            self._next_heartbeat = self.last_contact + _CONTACT_SECONDS
-            self.flush_interval = min(reply.get("flush_interval") or 0.0, _LONGEST_FLUSH_INTERVAL)
-            if requests := reply.get("requests"):
-                self._on_requests(requests)
+            self._next_heartbeat = self.last_contact + CONTACT_SECONDS
+            self.hear(reply)
 
     def _note_failure(self, error: Exception) -> None:
         self._asking_since = None
@@ -163,7 +169,7 @@ class Sender:
 
     def _warn_of_outage(self, cause: str) -> None:
         message = f"{cause}. Training goes on; data waits in {self._spool.folder} until the server is back."
-        self._warned_of_outage |= self._notices.occasionally("outage", message)
+        self._warned_of_outage |= not self.is_relayed and self._notices.occasionally("outage", message)
 
     def _is_hopeless(self, error: Exception) -> bool:
         if not isinstance(error, Unreachable):

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from pathlib import Path
 
-from stepwatch.client import records
+from stepwatch.client import notes, records
 from stepwatch.client.notices import Notices
 from stepwatch.client.records import Entry, Kind, Origin, Record
 
@@ -70,7 +70,7 @@ class Spool:
     ) -> None:
         self.folder = root / f"{origin.run}.{origin.writer}"
         self.origin = origin
-        self.delivered = 0  # set by the sender: every entry up to this seq is dealt with
+        self.delivered = 0  # every entry up to this seq is dealt with
         self._notices = notices
         self._limit = limit
         self._segment_bytes = min(_SEGMENT_BYTES, limit // 4)
@@ -94,10 +94,14 @@ class Spool:
     def is_on_disk(self) -> bool:
         return all(segment.written == segment.size for segment in self._segments)
 
+    def acknowledge(self, seq: int) -> None:
+        self.delivered = max(self.delivered, seq)
+
     def has_room(self, reserve: int = 0) -> bool:
         """Whether more fits, with `reserve` bytes allowed on top of the limits."""
-        size = sum(segment.size for segment in self._segments)
-        held = sum(segment.size for segment in self._segments if segment.written < segment.size)
+        unsent = [segment for segment in self._segments if segment.last_seq > self.delivered]
+        size = sum(segment.size for segment in unsent)
+        held = sum(segment.size for segment in unsent if segment.written < segment.size)
         return size < self._limit + reserve and held < MEMORY_LIMIT_BYTES + reserve
 
     def add_piece(self, payload: bytes) -> None:
@@ -209,7 +213,7 @@ class Spool:
                 self._notices.once("damage", f"{segment.path} was damaged or removed; its data is lost")
             if entries := list(records.entries_of(found)):
                 return entries
-            self.delivered = max(self.delivered, segment.last_seq if data is None else 0)
+            self.acknowledge(segment.last_seq if data is None else 0)
         return []
 
     def _read_back(self, segment: _Segment) -> bytes:
@@ -242,7 +246,7 @@ class Spool:
 
 def remove(folder: Path, segments: list[Path]) -> None:
     """Delete a delivered spool, and nothing else that may lie in its folder."""
-    for path in [*segments, folder / LOCK_NAME]:
+    for path in [*segments, *(folder / name for name in (notes.PULSE_NAME, notes.RECEIPT_NAME, LOCK_NAME))]:
         with contextlib.suppress(OSError):
             path.unlink()
     with contextlib.suppress(OSError):

@@ -3,10 +3,10 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from stepwatch import limits
-from stepwatch.client import launch, spool
+from stepwatch.client import launch, launchers, spool
 from stepwatch.client.courier import new_writer_id
 from stepwatch.client.metadata import describe_environment
 from stepwatch.client.notices import Notices, say
@@ -44,7 +44,7 @@ def init(
         total_steps: For progress and the time left.
         roles: What metrics mean where their names do not say, such as `{"my_kl": "reference_kl"}`.
         group: Runs that belong together, such as the seeds of one setting or a sweep.
-        owner: The person or team whose run this is.
+        owner: The person or team whose run this is; `STEPWATCH_OWNER` by default.
         attach: Add points to the run `id` as it is: no new attempt, no heartbeat and no change of status.
         gpu_metrics: Whether to sample NVIDIA GPUs in the background.
         url: The server; `STEPWATCH_URL` by default.
@@ -60,20 +60,16 @@ def init(
     description: launch.Description = {}
     with notices.contain("recording the config"):
         description = launch.describe(project=project, name=name, config=config)
-    identity = _identify(None if id in (None, "") else str(id), description, attach, notices)
-    settings = Settings(
-        url=Transport(url).url,
-        token=token or os.environ.get("STEPWATCH_TOKEN"),
-        spool_root=spool.default_root(),
-        spool_limit=_spool_limit(notices),
-        gpu_metrics=gpu_metrics and _source == "client",
-    )
-    run = Run(identity, settings, notices)
+    run_id = checked_id(id, notices)
+    if run_id and attach:
+        identity = launch.Identity(run_id, launchers.current_rank(), None, None, is_guest=True)
+    else:
+        identity = identify_safely(launch.identify, run_id, description, notices)
+    run = Run(identity, settings_of(url, token, gpu_metrics and _source == "client", notices), notices)
     if identity.is_guest and not attach:
         return run
 
-    labels = {"name": name, "project": project, "group": group, "owner": owner}
-    fields: dict[str, object] = {field: text and clean_name(str(text)) for field, text in labels.items()}
+    fields = labels_of(name, project, group, owner if attach else owner or os.environ.get("STEPWATCH_OWNER"))
     with notices.contain("recording the config"):
         fields["config"] = None if config is None else run._clean_config(config)
     with notices.contain("recording the tags"):
@@ -84,26 +80,51 @@ def init(
         if not attach:
             fields |= {"source": _source, "environment": describe_environment(identity.rank, run._masker)}
             launch.offer_to_children(identity, description)
+            run._tell_wrapper()
         if given := {field: value for field, value in fields.items() if value not in (None, "")}:
             run._update(**given)
         if roles:  # apart from the rest, so that a misspelt role costs only the roles
             run._update(roles={clean_name(str(metric)): str(role) for metric, role in roles.items()})
-    if identity.rank == 0 and _source == "client":
+    if identity.rank == 0 and _source == "client" and not identity.wrapper:
         say(f"{name or run.id} is at {run.url}")
     return run
 
 
-def _identify(
-    wanted_id: str | None, description: launch.Description, attach: bool, notices: Notices
+def settings_of(url: str | None, token: str | None, gpu_metrics: bool, notices: Notices) -> Settings:
+    return Settings(
+        url=Transport(url).url,
+        token=token or os.environ.get("STEPWATCH_TOKEN"),
+        spool_root=spool.default_root(),
+        spool_limit=_spool_limit(notices),
+        gpu_metrics=gpu_metrics,
+    )
+
+
+def labels_of(name: object, project: object, group: object, owner: object) -> dict[str, object]:
+    """Only those that are given."""
+    labels = {"name": name, "project": project, "group": group, "owner": owner}
+    return {field: clean_name(str(text)) for field, text in labels.items() if text not in (None, "")}
+
+
+def checked_id(wanted: object, notices: Notices) -> str | None:
+    if wanted in (None, ""):
+        return None
+    run_id = clean_run_id(str(wanted))
+    if run_id != str(wanted):
+        notices.once("id", f"a run id must match {limits.RUN_ID_PATTERN}; {wanted!r} becomes {run_id!r}")
+    return run_id
+
+
+def identify_safely(
+    identify: Callable[[str | None, launch.Description, Notices], launch.Identity],
+    run_id: str | None,
+    description: launch.Description,
+    notices: Notices,
 ) -> launch.Identity:
-    run_id = wanted_id and clean_run_id(wanted_id)
-    if run_id != wanted_id:
-        notices.once("id", f"a run id must match {limits.RUN_ID_PATTERN}; {wanted_id!r} becomes {run_id!r}")
-    if run_id and attach:
-        return launch.Identity(run_id, launch.current_rank(), None, None, is_guest=True)
+    """A process that cannot find its launch is one by itself."""
     with notices.contain("finding this launch's other ranks"):
-        return launch.identify(run_id, description, notices)
-    return launch.Identity(run_id or new_writer_id(), launch.current_rank(), new_writer_id(), time.time())
+        return identify(run_id, description, notices)
+    return launch.Identity(run_id or new_writer_id(), launchers.current_rank(), new_writer_id(), time.time())
 
 
 def _clean_tags(tags: Iterable[str]) -> list[str]:

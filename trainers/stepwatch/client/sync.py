@@ -9,8 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from stepwatch.client import records, spool
-from stepwatch.client.courier import REFUSED_FOLDER, Courier
+from stepwatch.client import notes, records, spool
+from stepwatch.client.courier import REFUSED_FOLDER, Courier, Reply
+from stepwatch.client.notes import Receipt
 from stepwatch.client.notices import Notices
 from stepwatch.client.records import Entry, Kind, Origin, Scan
 from stepwatch.client.transport import ServerError, Transport, Unreachable
@@ -27,7 +28,70 @@ class Outcome:
     run: str | None = None
     points: int = 0  # newly stored
     is_live: bool = False  # its writer may still be running, so it was left in place
+    deletion: str | None = None  # the server's word that the run is gone
     problems: list[str] = field(default_factory=list)
+
+
+class Backlog:
+    """Another process's spool, and how far it has been sent. Raises ServerError, OSError or ValueError."""
+
+    def __init__(self, outcome: Outcome, origin: Origin, url: str | None, token: str | None) -> None:
+        self.outcome = outcome
+        self.origin = origin
+        self.transport = Transport(url or origin.url, token, timeout=30.0)
+        self.transport.clock_lead = 0.0 if origin.host == socket.gethostname() else None
+        self.courier = Courier(self.transport, origin, outcome.folder.parent, Notices(), takes_over=True)
+        receipt = notes.read(outcome.folder / notes.RECEIPT_NAME, Receipt)
+        self.delivered = receipt.delivered if receipt else 0
+        self.reply: Reply = {}  # the server's latest
+        self._read: dict[Path, int] = {}  # bytes of each segment whose entries are dealt with
+        outcome.run = origin.run
+
+    def look(self) -> None:
+        """Find out whether the writer is gone. Asked before sending: what it has left by then is final."""
+        folder = self.outcome.folder
+        may_be_live = _may_be_live(folder, self.origin)
+        tail = [record for path in _segments_in(folder)[-1:] for record in self._unread(path).records]
+        self.outcome.is_live = may_be_live and not (tail and tail[-1].kind == Kind.END)
+        self.delivered = max([self.delivered, *(record.delivered for record in tail)])
+
+    def send(self) -> Iterator[None]:
+        """Deliver the entries that are new, pausing after each."""
+        outcome = self.outcome
+        for path in _segments_in(outcome.folder):
+            found = self._unread(path)
+            for entry in records.entries_of(found.records):
+                # A batch that may still grow waits, since a part of it would pass for the whole.
+                if entry.kind == Kind.PIECE and outcome.is_live:
+                    self._note_read(path, found, below=entry.seq)
+                    return
+                if entry.seq > self.delivered:
+                    self.reply = _deliver_patiently(self.courier, entry) or self.reply
+                    self.delivered = entry.seq
+                    yield
+            self._note_read(path, found)
+            if not outcome.is_live and not self.courier.refusals:
+                path.unlink(missing_ok=True)
+
+    def close(self, is_sent: bool) -> None:
+        """Complete the outcome, and remove the spool if nothing in it is needed any more."""
+        outcome, courier = self.outcome, self.courier
+        outcome.points, outcome.deletion = courier.points_stored, courier.deletion
+        refused_are_safe = courier.close()
+        if courier.refusals:
+            outcome.problems.append(f"the server refused {courier.refusals:,} of its requests")
+        if is_sent and not outcome.is_live and refused_are_safe:
+            spool.remove(outcome.folder, _segments_in(outcome.folder))
+
+    def _unread(self, path: Path) -> Scan:
+        return _scan(path, self._read.get(path, 0))
+
+    def _note_read(self, path: Path, found: Scan, below: float = float("inf")) -> None:
+        if found.damaged_bytes:
+            problem = f"{found.damaged_bytes:,} bytes of {path} were damaged and are lost"
+            self.outcome.problems += [] if problem in self.outcome.problems else [problem]
+        elif size := sum(record.size for record in found.records if record.seq < below):
+            self._read[path] = self._read.get(path, len(records.SIGNATURE)) + size
 
 
 def sync(root: Path, url: str | None = None, token: str | None = None) -> Iterator[Outcome]:
@@ -55,71 +119,52 @@ def find_spools(root: Path) -> list[Path]:
 def _sync_spool(
     outcome: Outcome, url: str | None, token: str | None, failures: dict[str, ServerError]
 ) -> None:
-    folder = outcome.folder
-    origin = _origin_of(_segments_in(folder))
-    if origin is None:  # killed before its first record was whole, or only just begun
+    origin = origin_of(outcome.folder)
+    if origin is None:
         return
-    outcome.run = origin.run
-    # Asked before reading: what a writer leaves when it is gone is final.
-    outcome.is_live = _may_be_live(folder, origin)
-    segments = _segments_in(folder)
-    tail = _scan(segments[-1]).records if segments else []
-    if tail and tail[-1].kind == Kind.END:
-        outcome.is_live = False
-    delivered = max((record.delivered for record in tail), default=0)
-
-    transport = Transport(url or origin.url, token, timeout=30.0)
-    if transport.url in failures:
-        raise failures[transport.url]
-    courier = Courier(transport, origin, folder.parent, Notices())
+    backlog = Backlog(outcome, origin, url, token)
+    backlog.look()
+    server = backlog.transport.url
+    if server in failures:
+        raise failures[server]
+    is_sent = False
     try:
-        for path in segments:
-            found = _scan(path)
-            if found.damaged_bytes:
-                outcome.problems.append(f"{found.damaged_bytes:,} bytes of {path} were damaged and are lost")
-            for entry in records.entries_of(found.records):
-                if entry.kind == Kind.PIECE and outcome.is_live:
-                    return  # this batch may still grow, and a part of it would pass for the whole
-                if entry.seq > delivered:
-                    _deliver_patiently(courier, entry)
-            if not outcome.is_live and not courier.refusals:
-                path.unlink(missing_ok=True)
+        for _ in backlog.send():
+            pass
+        is_sent = True
     except ServerError as error:
-        failures[transport.url] = error
+        failures[server] = error
         raise
     finally:
-        outcome.points = courier.points_stored
-        refused_are_safe = courier.close()
-        if courier.refusals:
-            outcome.problems.append(f"the server refused {courier.refusals:,} of its requests")
-    if not outcome.is_live and refused_are_safe:
-        spool.remove(folder, segments)
+        backlog.close(is_sent)
 
 
-def _deliver_patiently(courier: Courier, entry: Entry) -> None:
-    for retries_left in reversed(range(_BUSY_RETRIES)):
+def _deliver_patiently(courier: Courier, entry: Entry) -> Reply | None:
+    for _ in range(_BUSY_RETRIES - 1):
         try:
-            courier.deliver(entry)
+            return courier.deliver(entry)
         except Unreachable as error:
-            if error.retry_after is None or not retries_left:
+            if error.retry_after is None:
                 raise
             time.sleep(error.retry_after)
-        else:
-            return
+    return courier.deliver(entry)
 
 
 def _segments_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob(f"*{records.SUFFIX}") if path.stem.isdigit())
 
 
-def _scan(path: Path) -> Scan:
-    data = path.read_bytes()
-    if not records.SIGNATURE.startswith(data[: len(records.SIGNATURE)]):
-        raise ValueError(f"{path} is not a spool that this version of Stepwatch can read")
-    return records.scan(data, len(records.SIGNATURE))
+def _scan(path: Path, offset: int = 0) -> Scan:
+    with path.open("rb") as file:
+        if not records.SIGNATURE.startswith(file.read(len(records.SIGNATURE))):
+            raise ValueError(f"{path} is not a spool that this version of Stepwatch can read")
+        file.seek(max(offset, len(records.SIGNATURE)))
+        return records.scan(file.read())
 
 
-def _origin_of(segments: list[Path]) -> Origin | None:
+def origin_of(folder: Path) -> Origin | None:
+    """None for a spool that was killed before its first record was whole, or has only just begun."""
+    segments = _segments_in(folder)
     has_records = False
     for path in segments:
         found = _scan(path).records

@@ -6,6 +6,7 @@ import json as jsonlib
 import os
 import re
 import string
+import time
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -20,6 +21,7 @@ DEFAULT_URL = "http://127.0.0.1:8750"
 
 _NETWORK_ERRORS = (OSError, ValueError, http.client.HTTPException)
 _PASSING_STATUSES = frozenset({408, 425, 429})
+_CLOCK_LINE = f"{wire.CLOCK_HEADER}: %.3f\r\n".encode()
 _MAX_RETRY_AFTER = 300.0
 
 
@@ -52,6 +54,7 @@ class Transport:
     """One server's REST API. The URL may have a path prefix. Safe to share between threads."""
 
     def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 60.0) -> None:
+        self.clock_lead: float | None = None  # of the clock that timed the data over this one, if known
         url = (url or os.environ.get("STEPWATCH_URL") or DEFAULT_URL).strip().rstrip("/")
         # The URL is printed and spooled, so a password in it, which is never sent anyway, must go.
         self.url = re.sub(r"://[^/]*@", "://", url if "://" in url else f"http://{url}", count=1)
@@ -95,8 +98,9 @@ class Transport:
         except ValueError:
             raise Unreachable(f"cannot use {self.url}: the URL or the token is malformed") from None
         length = b"" if method == "GET" else b"Content-Length: %d\r\n" % len(body or b"")
+        clock = b"" if self.clock_lead is None else _CLOCK_LINE % (time.time() + self.clock_lead)
         try:
-            reply = connection.exchange(b"".join([head, length, b"\r\n", body or b""]))
+            reply = connection.exchange(b"".join([head, length, clock, b"\r\n", body or b""]))
         except _NETWORK_ERRORS as error:
             connection.close()
             raise Unreachable(f"cannot reach {self.url}: {_cause_of(error)}") from error
