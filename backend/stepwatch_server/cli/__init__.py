@@ -7,6 +7,7 @@ import click
 # Subcommand -> the module in this package that defines it as `command`.
 _MODULES = {
     "serve": "serve",
+    "run": "run",
     "check": "check",
     "import": "import_logs",
     "watch": "watch",

@@ -1,0 +1,1 @@
+"""`stepwatch run`: any program as a watched run. POSIX only."""
