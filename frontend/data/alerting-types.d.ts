@@ -106,6 +106,7 @@ export interface Channel {
   escalate_after: number | null;
   owed: number;
   min_severity: Severity;
+  notify_finished: boolean;
   managed: boolean;
   waiting: number;
   last_delivery: { time: number; ok: boolean; detail: string | null } | null;

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stepwatch_server.alerts import slack, webhook, wording
+from stepwatch_server.alerts import wording
 from stepwatch_server.alerts.delivery import MAX_DIGEST
+from stepwatch_server.alerts.kinds import slack, webhook
 from stepwatch_server.detect.finding import Signal
-from stepwatch_server.store.outbox import Notice
+from stepwatch_server.store.outbox import Finish, Notice
 from tests.alerts.desk import finding
 from tests.support.slack import blocks_are_valid
 
@@ -116,3 +117,13 @@ def test_a_webhooks_body_is_strict_json_with_names_as_they_are():
     [event] = body["events"]
     assert (event["run_name"], event["alerts"][0]["evidence"]) == ("<!channel>", {"peak": "-Infinity"})
     assert "<!channel>" not in body["text"]
+
+
+@pytest.mark.parametrize("count", [1, MAX_DIGEST])
+def test_finishes_fit_one_message_with_their_main_metric(count):
+    run = {"run": "exp-1", "run_name": "<" * 200, "project": "rl", "owner": None, "still_firing": None}
+    finishes = [Finish(id="f", time=0, step=5000, seconds=9000, main_metric=("r", math.nan), **run)] * count
+    blocks = slack.finished(finishes, BASE)["blocks"]
+    assert blocks_are_valid(blocks)
+    assert str(blocks).count("It ended at step 5,000 after 2.5 h. Last r: NaN.") == count
+    assert [one["main_metric"] for one in webhook.finished(finishes, BASE)["runs"]] == [["r", "NaN"]] * count

@@ -2,7 +2,7 @@
 
 import json
 
-from stepwatch_server.alerts import slack
+from stepwatch_server.alerts.kinds import slack
 from stepwatch_server.store import owners, runs
 from tests.alerts.desk import HOUR, POSTGRES_ONLY_WHEN_LONG, finding
 

@@ -1,6 +1,6 @@
 """What people can say to an incident."""
 
-from stepwatch_server.alerts import debts, lifecycle, paging
+from stepwatch_server.alerts import debts, lifecycle, paging, trainer_alerts
 from stepwatch_server.errors import Conflict, NotFound
 from stepwatch_server.store import events, incidents, presence, runs
 from stepwatch_server.store.incidents import Incident, Verdict
@@ -23,13 +23,18 @@ def acknowledge(tx: Transaction, run: Run, incident: Incident, now: float, autho
         tx.announce("alerts", run.id)
 
 
-def may_close(run: Run, now: float) -> bool:
-    return (run.status == "lost" and not presence.live_rivals(run)) or not paging.is_live(run, now)
+def may_close(run: Run, incident: Incident, now: float) -> bool:
+    """Whether nothing else will end it: its run has ended or gone silent, or its trainer raised it."""
+    is_trainers = incident.alerts[0].rule == trainer_alerts.RULE
+    return (
+        is_trainers
+        or (run.status == "lost" and not presence.live_rivals(run))
+        or not paging.is_live(run, now)
+    )
 
 
 def close(tx: Transaction, run: Run, incident: Incident, now: float, author: str) -> None:
-    """End an incident that nothing else will, since its run has ended or gone silent."""
-    if not may_close(run, now):
+    if not may_close(run, incident, now):
         raise Conflict(
             "the run is still going, so its incident ends by itself; if it is wrong, give it a verdict"
         )
@@ -37,7 +42,7 @@ def close(tx: Transaction, run: Run, incident: Incident, now: float, author: str
     _end(tx, run, incident, now, author)
 
 
-def judge(
+def give_verdict(
     tx: Transaction,
     run: Run,
     incident: Incident,

@@ -4,7 +4,7 @@ import uuid
 from typing import Any
 
 from stepwatch_server.alerts import debts, delivery, posting
-from stepwatch_server.alerts.transports import TRANSPORTS
+from stepwatch_server.alerts.kinds import KINDS
 from stepwatch_server.errors import Conflict
 from stepwatch_server.store import channels, outbox
 from stepwatch_server.store.channels import Channel, Kind
@@ -18,14 +18,14 @@ _UNTRIED = {"failed_tries": 0, "last_time": None, "last_ok": None, "last_detail"
 
 def create(tx: Transaction, name: str, kind: Kind, url: str, secret: str | None, **routing: Any) -> Channel:
     _check_url(tx, url)
-    return channels.add(tx, name, kind, url, secret=TRANSPORTS[kind].secret_for(secret), **routing)
+    return channels.add(tx, name, kind, url, secret=KINDS[kind].secret_for(secret), **routing)
 
 
 def edit(tx: Transaction, channel_id: int, now: float, **values: Any) -> Channel:
     """What the channel owes is tried again at once, or handed on if it no longer hears of that run."""
     channel = channels.get(tx, channel_id)
     if secret := values.get("secret"):
-        TRANSPORTS[channel.kind].secret_for(secret)
+        KINDS[channel.kind].secret_for(secret)
     if values.get("url", channel.url) != channel.url:
         _check_own(channel, "change its URL")
         _check_url(tx, values["url"])

@@ -12,15 +12,15 @@ from stepwatch_server.store.pages import Page
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader, Transaction
 
-State = Literal["accepted", "dismissed", "waiting", "refused", "silenced", "no_channel"]
-SETTLED: tuple[State, ...] = ("accepted", "dismissed")
+PageState = Literal["accepted", "dismissed", "waiting", "refused", "silenced", "no_channel"]
+SETTLED: tuple[PageState, ...] = ("accepted", "dismissed")
 
 
 class Fate(NamedTuple):
     """What has become of one of an incident's pages."""
 
     channel: Channel | None  # None while it is withheld
-    state: State
+    state: PageState
     time: float
     detail: str | None = None  # why the channel has not accepted it
     by: str | None = None
@@ -71,7 +71,7 @@ def dismiss(
         if only in (None, channel.id) and any(notice.event in PAGES for notice in own):
             has_heard = _withdraw(tx, own)
             page = page or Page(incident.severity, now, "closed")
-            state: pages.State = "unheard" if page.state == "open" and not has_heard else page.state
+            state: pages.Awareness = "unheard" if page.state == "open" and not has_heard else page.state
             page = Page(page.severity, now, state, author)
             pages.put(tx, incident.id, channel.id, page)
         is_told = page is not None and page.state != "closed" and page.severity == leading.severity

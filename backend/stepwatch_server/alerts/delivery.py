@@ -4,21 +4,27 @@ import asyncio
 import itertools
 import logging
 import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import httpx
 import msgspec
 from msgspec.structs import replace
 
 from stepwatch_server.alerts import posting, wording
-from stepwatch_server.alerts.posting import Answer
-from stepwatch_server.alerts.transports import TRANSPORTS, Body
+from stepwatch_server.alerts.kinds import KINDS, Body
+from stepwatch_server.alerts.posting import PostResult
+from stepwatch_server.detect.main_metric import main_metric
 from stepwatch_server.errors import StepwatchError
 from stepwatch_server.store import runs, series
 from stepwatch_server.store.channels import Channel
 from stepwatch_server.store.database import Database
-from stepwatch_server.store.outbox import PAGES, Claim, Greeting, Notice, Outcome
+from stepwatch_server.store.outbox import PAGES, Claim, Finish, Greeting, Notice, Outcome
+from stepwatch_server.store.table import summaries
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 INTERVAL = 1.0  # Slack's limit for one webhook
 MAX_DIGEST = 100
@@ -28,7 +34,7 @@ _MIN_DIGEST = 6
 _AFTER_DIGEST = 5.0  # lets the rest of a storm gather
 _SET_ASIDE_FOR = 300.0
 _SPARKLINE_POINTS = 200
-_SPARKLINE_TIMEOUT = 0.5
+_LOOKUP_TIMEOUT = 0.5
 
 
 class Deliverer:
@@ -40,34 +46,42 @@ class Deliverer:
     async def deliver(self, claim: Claim) -> Outcome:
         first_key, first = next(iter(claim.notices.items()))
         if isinstance(first, Greeting):
-            answer = await self.announce(
+            result = await self.announce(
                 claim.channel, wording.Announcement(first.id, "test", wording.GREETING)
             )
             # Someone is waiting for a test's result, and would not expect the message an hour later.
             now = time.time()
-            free_at = now + max(INTERVAL, answer.retry_after or 0)
-            return Outcome(now, answer.ok, answer.detail, [first_key], free_at)
+            free_at = now + max(INTERVAL, result.retry_after or 0)
+            return Outcome(now, result.ok, result.detail, [first_key], free_at)
+        if isinstance(first, Finish):
+            finishes = {key: one for key, one in claim.notices.items() if isinstance(one, Finish)}
+            told = list(finishes.values())
+            told = await _if_quick(lambda: self._with_main_metrics(told)) or told
+            result = await self._send(claim.channel, KINDS[claim.channel.kind].finished(told, self._base))
+            return _outcome(claim.channel, finishes, result)
         notices = _next_message(claim)
-        answer = await self._send(claim.channel, await self._compose(claim.channel, list(notices.values())))
-        return _outcome(claim.channel, notices, answer)
+        result = await self._send(claim.channel, await self._compose(claim.channel, list(notices.values())))
+        return _outcome(claim.channel, notices, result)
 
-    async def announce(self, channel: Channel, news: wording.Announcement) -> Answer:
-        return await self._send(channel, TRANSPORTS[channel.kind].announcement(news, self._base))
+    async def announce(self, channel: Channel, news: wording.Announcement) -> PostResult:
+        return await self._send(channel, KINDS[channel.kind].announcement(news, self._base))
 
     async def _compose(self, channel: Channel, notices: list[Notice]) -> Body:
-        transport = TRANSPORTS[channel.kind]
-        sparkline = await self._draw(notices[0]) if transport.DRAWS_SPARKLINES and len(notices) == 1 else None
+        kind = KINDS[channel.kind]
+        is_drawn = kind.DRAWS_SPARKLINES and len(notices) == 1
+        sparkline = await _if_quick(lambda: self._sparkline(notices[0])) if is_drawn else None
         dated = [replace(notice, delay=time.time() - notice.time) for notice in notices]
-        return transport.compose(dated, self._base, sparkline)
+        return kind.compose(dated, self._base, sparkline)
 
-    async def _draw(self, notice: Notice) -> wording.Sparkline | None:
-        try:
-            return await asyncio.wait_for(asyncio.to_thread(self._sparkline, notice), _SPARKLINE_TIMEOUT)
-        except (StepwatchError, asyncio.TimeoutError):
-            return None
-        except Exception:
-            log.exception("cannot draw a sparkline for run %s; the message goes without", notice.run)
-            return None
+    def _with_main_metrics(self, finishes: list[Finish]) -> list[Finish]:
+        told = []
+        with self._db.read() as reader:
+            for finish in finishes:
+                run = runs.get(reader, finish.run)
+                by_metric = summaries.current(reader, [run.pk])[run.pk]
+                name = main_metric(sorted(by_metric), runs.details(reader, run).roles)
+                told.append(replace(finish, main_metric=(name, by_metric[name].last) if name else None))
+        return told
 
     def _sparkline(self, notice: Notice) -> wording.Sparkline | None:
         leading = notice.findings[0]
@@ -80,17 +94,28 @@ class Deliverer:
             [found] = series.query(reader, run, [leading.metric], selection, max_points=_SPARKLINE_POINTS)
         return wording.sparkline(leading.metric, found.points.steps.tolist(), found.points.values.tolist())
 
-    async def _send(self, channel: Channel, body: Body) -> Answer:
-        answer = await self._post(channel, body)
-        if answer.blames_content and (simpler := TRANSPORTS[channel.kind].simplified(body)):
+    async def _send(self, channel: Channel, body: Body) -> PostResult:
+        result = await self._post(channel, body)
+        if result.blames_content and (simpler := KINDS[channel.kind].simplified(body)):
             await asyncio.sleep(INTERVAL)
-            answer = await self._post(channel, simpler)
-        return answer
+            result = await self._post(channel, simpler)
+        return result
 
-    async def _post(self, channel: Channel, body: Body) -> Answer:
+    async def _post(self, channel: Channel, body: Body) -> PostResult:
         content = msgspec.json.encode(body)
-        headers = TRANSPORTS[channel.kind].headers(channel.secret, body, content)
+        headers = KINDS[channel.kind].headers(channel.secret, body, content)
         return await posting.post(self._client, channel.url, content, headers)
+
+
+async def _if_quick(look_up: Callable[[], T]) -> T | None:
+    """What only adorns a message must neither delay it nor lose it."""
+    try:
+        return await asyncio.wait_for(asyncio.to_thread(look_up), _LOOKUP_TIMEOUT)
+    except (StepwatchError, asyncio.TimeoutError):
+        return None
+    except Exception:
+        log.exception("cannot read a run's values; the message goes without")
+        return None
 
 
 def _next_message(claim: Claim) -> dict[int, Notice]:
@@ -100,20 +125,21 @@ def _next_message(claim: Claim) -> dict[int, Notice]:
     return dict(untried if len(untried) >= _MIN_DIGEST else waiting[:1])
 
 
-def _outcome(channel: Channel, notices: dict[int, Notice], answer: Answer) -> Outcome:
+def _outcome(channel: Channel, notices: Mapping[int, Notice | Finish], result: PostResult) -> Outcome:
     """Nothing that the channel has not accepted is dropped, but for lesser news that it cannot stomach."""
     now, keys = time.time(), list(notices)
-    is_digest = len(keys) > 1
-    if answer.ok:
-        return Outcome(now, True, answer.detail, keys, now + (_AFTER_DIGEST if is_digest else INTERVAL))
-    kept = Outcome(now, False, f"{answer.detail}; will try again", [], now + INTERVAL)
-    if answer.blames_content:
+    first = notices[keys[0]]
+    is_digest = isinstance(first, Notice) and len(keys) > 1
+    if result.ok:
+        return Outcome(now, True, result.detail, keys, now + (_AFTER_DIGEST if is_digest else INTERVAL))
+    kept = Outcome(now, False, f"{result.detail}; will try again", [], now + INTERVAL)
+    if result.blames_content:
         if is_digest:
             return kept._replace(set_aside=keys, retry_at=now)
-        if notices[keys[0]].event in PAGES:
+        if isinstance(first, Notice) and first.event in PAGES:
             return kept._replace(set_aside=keys, retry_at=now + _SET_ASIDE_FOR)
-        return kept._replace(detail=answer.detail, done=keys)
-    if answer.retry_after is not None:
-        return kept._replace(free_at=now + max(INTERVAL, answer.retry_after))
+        return kept._replace(detail=result.detail, done=keys)
+    if result.retry_after is not None:
+        return kept._replace(free_at=now + max(INTERVAL, result.retry_after))
     backoff = min(INTERVAL * 2 ** min(channel.failed_tries, 10), MAX_BACKOFF)
     return kept._replace(free_at=now + backoff, failed_tries=channel.failed_tries + 1)

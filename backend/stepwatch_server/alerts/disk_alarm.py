@@ -69,8 +69,8 @@ class DiskAlarm(Periodic):
     async def _tell(self, due: list[Channel]) -> None:
         async with posting.new_client() as client:
             deliverer = delivery.Deliverer(self._db, client, self._base)
-            answers = await asyncio.gather(*(deliverer.announce(one, self._untold[one.id][0]) for one in due))
-        for channel, answer in zip(due, answers, strict=True):
+            results = await asyncio.gather(*(deliverer.announce(one, self._untold[one.id][0]) for one in due))
+        for channel, result in zip(due, results, strict=True):
             news, _ = self._untold.pop(channel.id)
-            if not answer.ok:
-                self._untold[channel.id] = news, time.time() + (answer.retry_after or delivery.MAX_BACKOFF)
+            if not result.ok:
+                self._untold[channel.id] = news, time.time() + (result.retry_after or delivery.MAX_BACKOFF)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from stepwatch_server.alerts import trainer_alerts
 from stepwatch_server.detect.finding import Finding, Signal
 from stepwatch_server.store import incidents, pages
 from stepwatch_server.store.alerts import Alert
@@ -64,6 +65,8 @@ def _just_restarted(incident: Incident, now: float) -> list[Alert]:
 
 def _recurs(alert: Alert, finding: Finding) -> bool:
     """A crash and a kill are the same to a job that is relaunched after either."""
+    if trainer_alerts.RULE in (alert.rule, finding.rule):
+        return trainer_alerts.says_the_same(alert.finding, finding)
     return alert.rule == finding.rule or (alert.finding.metric is None and finding.metric is None)
 
 
@@ -83,6 +86,9 @@ def incident_for(finding: Finding, attempt_pk: int | None, candidates: Iterable[
 
 
 def _explains(incident: Incident, finding: Finding, attempt_pk: int | None) -> bool:
+    # Nothing is known of what a trainer's own alert is about, so it neither hides another nor is hidden.
+    if trainer_alerts.RULE in (finding.rule, incident.alerts[0].rule):
+        return False
     same_attempt = [alert.finding for alert in incident.alerts if alert.attempt_pk == attempt_pk]
     concurrent = [other for other in same_attempt if overlap(other, finding)]
     # A broken run breaks in more and more ways, and whoever answers the page will see them all. Once they

@@ -3,11 +3,11 @@
 import uuid
 from collections.abc import Iterable, Sequence
 
-from stepwatch_server.alerts import grouping, lineage, wording
+from stepwatch_server.alerts import grouping, lineage, trainer_alerts, wording
 from stepwatch_server.store import checkpoints, owners, runs
 from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.incidents import Incident
-from stepwatch_server.store.outbox import Event, Notice
+from stepwatch_server.store.outbox import Notice, Occasion
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader
 
@@ -15,7 +15,7 @@ _MAX_FINDINGS = 20
 
 
 def write(
-    reader: Reader, run: Run, incident: Incident, event: Event, ranked: Sequence[Alert], time: float
+    reader: Reader, run: Run, incident: Incident, event: Occasion, ranked: Sequence[Alert], time: float
 ) -> Notice:
     """`ranked` are the alerts to tell of, the leading one first."""
     first = grouping.earliest(ranked)
@@ -49,7 +49,7 @@ def last_words(reader: Reader, each_ranked: Iterable[Sequence[Alert]]) -> dict[i
         alert.incident_id: alert.attempt_pk
         for ranked in each_ranked
         for alert in grouping.of_leading_attempt(ranked)
-        if alert.finding.metric is None and alert.attempt_pk is not None
+        if alert.finding.metric is None and alert.rule != trainer_alerts.RULE and alert.attempt_pk is not None
     }
     outputs = runs.output_of(reader, set(died.values())) if died else {}
     return {incident_id: wording.tail(outputs[pk]) for incident_id, pk in died.items() if outputs.get(pk)}

@@ -14,7 +14,7 @@ from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.channels import Channel
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.incidents import Incident, Withheld
-from stepwatch_server.store.outbox import PAGES, Event
+from stepwatch_server.store.outbox import PAGES, Occasion
 from stepwatch_server.store.pages import Page
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader, Transaction
@@ -25,7 +25,7 @@ _LIVE_FOR = 4 * 3600.0
 
 class _Due(NamedTuple):
     channel: Channel
-    event: Event
+    event: Occasion
     alerts: list[Alert]  # the leading one first
     page: Page | None  # where the channel stood before
 
@@ -164,7 +164,7 @@ class _Planner:
 
     def _news(
         self, run: Run, incident: Incident, alerts: list[Alert], channel: Channel, page: Page | None
-    ) -> Event | None:
+    ) -> Occasion | None:
         if not alerts or not self._routes.leads_to(channel, run, alerts[0]):
             return None
         if page is None or page.state == "closed":
@@ -173,7 +173,7 @@ class _Planner:
             return "escalated" if page.state == "open" else "firing"
         return None
 
-    def _is_early(self, incident: Incident, channel: Channel, event: Event) -> bool:
+    def _is_early(self, incident: Incident, channel: Channel, event: Occasion) -> bool:
         """Whether a second channel still waits for somebody to answer the first."""
         if channel.escalate_after is None or event != "firing":
             return False

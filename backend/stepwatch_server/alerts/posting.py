@@ -32,7 +32,7 @@ _posting = contextvars.ContextVar("posting", default=False)
 logging.getLogger("httpx").addFilter(lambda record: not _posting.get())
 
 
-class Answer(NamedTuple):
+class PostResult(NamedTuple):
     status: int | None  # None if none came
     detail: str
     retry_after: float | None = None
@@ -70,29 +70,29 @@ def new_client() -> httpx.AsyncClient:
         return client(trust_env=False)
 
 
-async def post(client: httpx.AsyncClient, url: str, body: bytes, headers: dict[str, str]) -> Answer:
+async def post(client: httpx.AsyncClient, url: str, body: bytes, headers: dict[str, str]) -> PostResult:
     token = _posting.set(True)
     try:
         # One deadline for all of it, so that a reply that trickles in cannot outlast the sender's lease.
         return await asyncio.wait_for(_exchange(client, url, body, headers), TIMEOUT)
     except asyncio.TimeoutError:
-        return Answer(None, f"no answer within {TIMEOUT:g} s")
+        return PostResult(None, f"no answer within {TIMEOUT:g} s")
     except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-        return Answer(None, _cause(error))
+        return PostResult(None, _cause(error))
     finally:
         _posting.reset(token)
 
 
-async def _exchange(client: httpx.AsyncClient, url: str, body: bytes, headers: dict[str, str]) -> Answer:
+async def _exchange(client: httpx.AsyncClient, url: str, body: bytes, headers: dict[str, str]) -> PostResult:
     async with client.stream("POST", url, content=body, headers=headers) as reply:
         status = reply.status_code
         if reply.is_success:
-            return Answer(status, "delivered")
+            return PostResult(status, "delivered")
         text = (await anext(reply.aiter_raw(_MAX_REPLY), b"")).decode(errors="replace").strip()
     code = text if _ERROR_CODE.fullmatch(text) and text not in url else None
     reason = "redirects are not followed" if 300 <= status < 400 else code or responses.get(status)
     retry_after = _retry_after(reply.headers.get("Retry-After", ""))
-    return Answer(status, f"HTTP {status}: {reason or 'unknown status'}", retry_after, code)
+    return PostResult(status, f"HTTP {status}: {reason or 'unknown status'}", retry_after, code)
 
 
 def _retry_after(header: str) -> float | None:

@@ -21,9 +21,12 @@ class Routes:
         self._tags = incidents.tags_of(reader, run_pks) if any(channel.tags for channel in channels) else {}
 
     def leads_to(self, channel: Channel, run: Run, alert: Alert) -> bool:
+        is_grave = SEVERITY_ORDER[alert.severity] >= SEVERITY_ORDER[channel.min_severity]
+        return is_grave and self.hears_of(channel, run)
+
+    def hears_of(self, channel: Channel, run: Run) -> bool:
         return (
             run.source not in QUIET_SOURCES
-            and SEVERITY_ORDER[alert.severity] >= SEVERITY_ORDER[channel.min_severity]
             and (not channel.projects or run.project in channel.projects)
             and (not channel.owners or run.owner in channel.owners)
             and (not channel.tags or any(tag in channel.tags for tag in self._tags[run.pk]))
@@ -33,4 +36,8 @@ class Routes:
         return [channel for channel in self.channels if self.leads_to(channel, run, alert)]
 
     def audible(self, run: Run, alerts: Iterable[Alert]) -> list[Alert]:
-        return [alert for alert in alerts if not any(one.covers(run, alert.rule) for one in self._silences)]
+        return [alert for alert in alerts if not self.is_silenced(run, alert.rule)]
+
+    def is_silenced(self, run: Run, rule: str | None) -> bool:
+        """With no rule, only a silence of the whole run counts."""
+        return any(silence.covers(run, rule) for silence in self._silences)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from stepwatch_server.store.outbox import Notice
+from stepwatch_server.store.outbox import Finish, Notice
 
 GREETING = "This is a test message from Stepwatch. Incidents will be posted here."
 
@@ -90,6 +90,23 @@ def digest_headline(notices: Sequence[Notice]) -> str:
     runs = len({notice.run for notice in notices})
     parts = ", ".join(f"{count} {kind}" for kind, count in counts.items())
     return f"{len(notices)} updates on {runs} {'run' if runs == 1 else 'runs'}: {parts}"
+
+
+def finished_headline(finishes: Sequence[Finish]) -> str:
+    return (
+        f"Finished: {finishes[0].run_name}" if len(finishes) == 1 else f"{len(finishes)} runs have finished"
+    )
+
+
+def finished_account(finish: Finish) -> str:
+    reached = "" if finish.step is None else f" at step {finish.step:,}"
+    sentences = [f"It ended{reached} after {duration(finish.seconds)}."]
+    if finish.main_metric:
+        name, value = finish.main_metric
+        sentences.append(f"Last {name}: {number(value)}.")
+    if finish.still_firing:
+        sentences.append(f"Still firing: {finish.still_firing}.")
+    return " ".join(sentences)
 
 
 def duration(seconds: float) -> str:

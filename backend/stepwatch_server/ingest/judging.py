@@ -5,7 +5,7 @@ Every batch is judged as it arrives. A replay puts the history right, and no pag
 
 import logging
 
-from stepwatch_server.alerts import lifecycle
+from stepwatch_server.alerts import lifecycle, trainer_alerts
 from stepwatch_server.detect.engine import Engine
 from stepwatch_server.detect.finding import Finding
 from stepwatch_server.detect.liveness import LIVENESS_NAMES
@@ -22,6 +22,7 @@ INLINE_REPLAY_POINTS = 50_000
 # So is a run that calls for one with every batch: beyond a burst, this many points a second are allowed.
 _INLINE_REPLAY_RATE = 10_000
 _INLINE_REPLAY_BURST_SECONDS = 20
+_NOT_REPLAYED = (*LIVENESS_NAMES, trainer_alerts.RULE)
 
 
 def judge_newest(locked: LockedRun, added: Appended, rewrites_history: bool) -> None:
@@ -91,7 +92,7 @@ def judge_again(locked: LockedRun, news_from: int | None = None) -> bool:
 def settle(locked: LockedRun, engine: Engine, is_final: bool = True) -> None:
     """Make a replayed engine the run's own, and bring the alerts into line with it."""
     tx, run = locked.tx, locked.run
-    lifecycle.reconcile(tx, run, engine.findings(), locked.now, LIVENESS_NAMES, run.news_from)
+    lifecycle.reconcile(tx, run, engine.findings(), locked.now, _NOT_REPLAYED, run.news_from)
     locked.engines().adopt(engine)
     locked.invalidate_others(replay_due=not is_final, news_from=None if is_final else run.news_from)
     locked.save_engines()

@@ -8,7 +8,18 @@ from typing import Literal, NamedTuple, TypeVar
 
 from stepwatch.wire import Batch
 from stepwatch_server.alerts.rulebook import RuleBook
-from stepwatch_server.ingest import appending, attempts, deleting, editing, endings, judging, life, status
+from stepwatch_server.detect.finding import Severity
+from stepwatch_server.ingest import (
+    appending,
+    attempts,
+    deleting,
+    editing,
+    endings,
+    judging,
+    life,
+    statements,
+    status,
+)
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.cadence import Cadence
 from stepwatch_server.ingest.clock import Clock
@@ -17,7 +28,7 @@ from stepwatch_server.ingest.known import without_known
 from stepwatch_server.ingest.live import LiveRuns, LockedRun, Request
 from stepwatch_server.ingest.status import Report
 from stepwatch_server.ingest.upkeep import Replayer, Sealer
-from stepwatch_server.store import deletions, events, presence, runs, writers
+from stepwatch_server.store import deletions, presence, runs, writers
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.events import Event
 from stepwatch_server.store.runs import Attempt, Status
@@ -109,11 +120,11 @@ class Ingest:
     def delete(self, run_id: str) -> None:
         self._db.write(partial(deleting.delete, run_id=run_id), run_id=run_id, urgent=True)
 
-    def add_event(self, run_id: str, event: Event, sender: Sender) -> Future[None]:
+    def add_event(
+        self, run_id: str, event: Event, sender: Sender, severity: Severity = "warning"
+    ) -> Future[None]:
         def work(locked: LockedRun) -> None:
-            attempt = attempts.attempt_of(locked, sender)
-            step = locked.run.step if event.step is None else event.step
-            events.add(locked.tx, locked.run, event._replace(attempt_pk=attempt.pk, step=step))
+            statements.take(locked, attempts.attempt_of(locked, sender), event, severity)
 
         return self._from(sender, run_id, work)
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from stepwatch.wire import StopCause
-from stepwatch_server.alerts import lifecycle
+from stepwatch_server.alerts import finishes, lifecycle, trainer_alerts
 from stepwatch_server.detect import liveness
 from stepwatch_server.detect.liveness import PRESENCE_RULES
 from stepwatch_server.detect.rules import RuleSet
@@ -69,6 +69,7 @@ def report(tx: Transaction, run: Run, job: Presence, rules: RuleSet, told: Repor
         lifecycle.resolve(tx, run, PRESENCE_RULES, now, job.earlier_pk)
         if told.status == "finished":
             judge_finish(tx, run, rules, now, told.is_deliberate)
+            finishes.tell(tx, run, now)
 
 
 def report_overtaken_crash(
@@ -108,7 +109,7 @@ def restart(
     runs.change(tx, run, **afresh, last_seen=now, sends_heartbeats=sends_heartbeats)
     tx.announce("run", run.id)
     change(tx, run, presence.newest(run), "running", reason, now)
-    lifecycle.resolve(tx, run, PRESENCE_RULES, now)
+    lifecycle.resolve(tx, run, [*PRESENCE_RULES, trainer_alerts.RULE], now)
 
 
 def heard_from(tx: Transaction, run: Run, job: Presence, now: float) -> None:

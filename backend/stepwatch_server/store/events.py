@@ -11,7 +11,9 @@ from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.runs import events
 from stepwatch_server.store.transaction import Reader, Transaction
 
-EventKind = Literal["annotation", "checkpoint", "stop_request", "checkpoint_request", "status"]
+EventKind = Literal[
+    "annotation", "checkpoint", "stop_request", "checkpoint_request", "status", "alert", "expected_change"
+]
 Action = Literal["stop", "checkpoint"]
 
 REQUEST_KINDS: dict[Action, EventKind] = {"stop": "stop_request", "checkpoint": "checkpoint_request"}
@@ -31,10 +33,11 @@ def new_id() -> str:
     return uuid.uuid4().hex
 
 
-def add(tx: Transaction, run: Run, event: Event) -> None:
-    """Does nothing if the run has an event with this id."""
-    tx.execute(tx.insert(events).values(run_pk=run.pk, **event._asdict()).on_conflict_do_nothing())
+def add(tx: Transaction, run: Run, event: Event) -> bool:
+    """Does nothing, and gives False, if the run has an event with this id."""
+    new = tx.insert(events).values(run_pk=run.pk, **event._asdict()).on_conflict_do_nothing()
     tx.announce("timeline", run.id)
+    return tx.execute(new.returning(events.c.pk)).first() is not None
 
 
 def request(

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, delete, exists, func, select, update
+from sqlalchemy import ColumnElement, case, delete, exists, func, select, update
 
 from stepwatch_server.detect.finding import Finding
 from stepwatch_server.store import pages
@@ -17,17 +17,18 @@ from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.alerts import channels, outbox
 from stepwatch_server.store.transaction import Reader, Transaction
 
-Event = Literal["firing", "escalated", "reminder", "resolved"]
-PAGES: tuple[Event, ...] = ("firing", "escalated")
+Occasion = Literal["firing", "escalated", "reminder", "resolved"]
+PAGES: tuple[Occasion, ...] = ("firing", "escalated")
 
 _MSGPACK = 1
+_FINISHED = "finished"
 
 
 class Notice(msgspec.Struct, frozen=True, kw_only=True, tag="incident"):
     """An incident as it stood when something happened to it."""
 
     id: str
-    event: Event
+    event: Occasion
     time: float
     run: str
     run_name: str
@@ -55,10 +56,28 @@ class Greeting(msgspec.Struct, frozen=True, tag="test"):
     time: float
 
 
+class Finish(msgspec.Struct, frozen=True, kw_only=True, tag="finished"):
+    """A run as it stood when it finished."""
+
+    id: str
+    time: float
+    run: str
+    run_name: str
+    project: str
+    owner: str | None
+    step: int | None
+    seconds: float
+    still_firing: str | None  # the title of its worst alert
+    main_metric: tuple[str, float] | None = None  # with its last value, which is looked up when it is sent
+
+
+Queued = Notice | Finish | Greeting
+
+
 class Waiting(NamedTuple):
     key: int
     channel_id: int
-    event: Event
+    event: Occasion
     refusal: str | None
 
 
@@ -66,7 +85,7 @@ class Claim(NamedTuple):
     """The sole right to send a channel's next notices, by key, until `channel.free_at`."""
 
     channel: Channel
-    notices: dict[int, Notice | Greeting]
+    notices: dict[int, Queued]
     refused: Collection[int]  # for their content, on an earlier try
 
 
@@ -81,7 +100,7 @@ class Outcome(NamedTuple):
     retry_at: float = 0
 
 
-_decode = msgspec.msgpack.Decoder(Notice | Greeting).decode
+_decode = msgspec.msgpack.Decoder(Queued).decode
 _other = outbox.alias("other")
 
 
@@ -92,9 +111,11 @@ def _held_up(by: ColumnElement[bool]) -> ColumnElement[bool]:
     )
 
 
-def add(tx: Transaction, channel: Channel, notice: Notice | Greeting, run: Run | None = None) -> None:
+def add(tx: Transaction, channel: Channel, notice: Queued, run: Run | None = None) -> None:
     row = {"channel_pk": channel.id, "run_pk": run.pk if run else None, "encoding": _MSGPACK}
-    about = {"incident_pk": notice.incident, "event": notice.event} if isinstance(notice, Notice) else {}
+    about: dict[str, object] = {"event": _FINISHED} if isinstance(notice, Finish) else {}
+    if isinstance(notice, Notice):
+        about = {"incident_pk": notice.incident, "event": notice.event}
     tx.execute(outbox.insert(), {**row, **about, "notice": msgspec.msgpack.encode(notice)})
     tx.announce("outbox")
 
@@ -157,8 +178,9 @@ def claim(tx: Transaction, channel_id: int, now: float, duration: float, limit: 
     sendable = select(outbox.c.pk, outbox.c.notice, outbox.c.refusal).where(
         outbox.c.channel_pk == channel_id, ~_held_up(_other.c.retry_at > now)
     )
-    # Tests go first, since somebody is waiting for the result, and what has been refused goes last.
-    order = outbox.c.incident_pk.is_not(None), _held_up(_other.c.refusal.is_not(None)), outbox.c.pk
+    # Somebody is waiting for a test's result, and no page waits for the news that runs have finished.
+    urgency = case((outbox.c.event.is_(None), 0), (outbox.c.event == _FINISHED, 2), else_=1)
+    order = urgency, _held_up(_other.c.refusal.is_not(None)), outbox.c.pk
     if not (rows := tx.execute(sendable.order_by(*order).limit(limit)).all()):
         return None
     lease = update(channels).where(channels.c.pk == channel_id)

@@ -11,13 +11,13 @@ from stepwatch_server.store.schema.alerts import pages
 from stepwatch_server.store.transaction import Reader, Transaction
 
 # The channel knows of the failure; a person dismissed the page before it did; or the failure is over.
-State = Literal["open", "unheard", "closed"]
+Awareness = Literal["open", "unheard", "closed"]
 
 
 class Page(NamedTuple):
     severity: Severity
     time: float  # when it was queued, and then when it was accepted or dismissed
-    state: State = "open"
+    state: Awareness = "open"
     dismissed_by: str | None = None
 
 

@@ -21,7 +21,7 @@ class Silence(NamedTuple):
     created: float
     expires: float
 
-    def covers(self, run: Run, rule: str) -> bool:
+    def covers(self, run: Run, rule: str | None) -> bool:
         return (
             self.run in (None, run.id) and self.project in (None, run.project) and self.rule in (None, rule)
         )

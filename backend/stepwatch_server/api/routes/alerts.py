@@ -120,12 +120,12 @@ def acknowledge(incident_id: Id, app: App, caller: Caller) -> IncidentReply:
 @router.post("/incidents/{incident_id}/verdict")
 def give_verdict(incident_id: Id, body: VerdictBody, app: App, caller: Caller) -> IncidentReply:
     """`false_alarm` and `expected` end the incident, with its reminders, owed pages and rules' requests."""
-    return _answer(app, incident_id, partial(answers.judge, author=caller.name, **body.model_dump()))
+    return _answer(app, incident_id, partial(answers.give_verdict, author=caller.name, **body.model_dump()))
 
 
 @router.post("/incidents/{incident_id}/close")
 def close(incident_id: Id, app: App, caller: Caller) -> IncidentReply:
-    """End the incident of a run that has ended or gone silent, and dismiss what it owes."""
+    """End a `closable` incident, and dismiss what it owes."""
     return _answer(app, incident_id, partial(answers.close, author=caller.name))
 
 

@@ -20,7 +20,6 @@ from stepwatch_server.store.transaction import Reader
 router = APIRouter(tags=["Channels"])
 
 _TEST_PATIENCE = posting.TIMEOUT + 3
-_AS_STORED = ("id", "name", "kind", "projects", "owners", "tags", "escalate_after", "min_severity")
 
 Secret = Annotated[Text, Field(json_schema_extra={"writeOnly": True})]
 Projects = Annotated[list[Name], Field(max_length=1000, description="Empty for every project")]
@@ -50,6 +49,7 @@ class ChannelBody(Body):
     tags: Tags = Field(default_factory=list)
     escalate_after: Delay | None = None
     min_severity: Severity = "critical"
+    notify_finished: bool = Field(False, description="It also hears of each run that finishes")
 
 
 class ChannelPatch(Body):
@@ -61,6 +61,7 @@ class ChannelPatch(Body):
     tags: Tags | None = None
     escalate_after: Delay | None = None
     min_severity: Severity | None = None
+    notify_finished: bool | None = None
 
 
 class Delivery(BaseModel):
@@ -78,6 +79,7 @@ class ChannelReply(BaseModel):
     tags: Tags
     escalate_after: Delay | None
     min_severity: Severity
+    notify_finished: bool
     managed: bool = Field(description=f"It comes from {channels.VARIABLE}")
     waiting: int = Field(description="Notices not yet sent")
     owed: int = Field(description="Incidents whose page it has not accepted")
@@ -103,6 +105,9 @@ class OwnerReply(BaseModel):
 
 class OwnerList(BaseModel):
     owners: list[OwnerReply]
+
+
+_AS_STORED = [name for name in ChannelReply.model_fields if name in Channel.__dataclass_fields__]
 
 
 def _describe(reader: Reader, chosen: list[Channel]) -> list[ChannelReply]:

@@ -82,7 +82,7 @@ class PageReply(BaseModel):
         description="Null while a silence holds it back, or no channel is left for it"
     )
     channel_name: str | None
-    state: debts.State = Field(description="Owed, unless it is `accepted` or `dismissed`")
+    state: debts.PageState = Field(description="Owed, unless it is `accepted` or `dismissed`")
     time: float = Field(description="Since when")
     detail: str | None = Field(description="Why the channel has not accepted it")
     by: str | None = Field(description="Who dismissed it")
@@ -100,7 +100,7 @@ class IncidentReply(BaseModel):
     run_name: str
     project: str
     owner: str | None
-    closable: bool = Field(description="It is firing on a run that has ended or gone silent")
+    closable: bool = Field(description="It is firing, and either its trainer raised it or its run is over")
     severity: Severity
     state: State
     title: str
@@ -159,7 +159,7 @@ class Describer:
             **self._run_fields(incident.run_pk),
             id=incident.id,
             owner=run.owner,
-            closable=bool(firing) and answers.may_close(run, time.time()),
+            closable=bool(firing) and answers.may_close(run, incident, time.time()),
             severity=incident.severity,
             state="firing" if firing else "resolved",
             title=ranked[0].title,

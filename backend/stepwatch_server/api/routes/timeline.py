@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 from stepwatch_server.api.access import Caller
 from stepwatch_server.api.fields import Body, ClockOffset, Name, RunId, SenderBody, Step, Text, Time
 from stepwatch_server.api.services import App
-from stepwatch_server.errors import Conflict
+from stepwatch_server.detect.finding import Severity
+from stepwatch_server.errors import Conflict, InvalidInput
 from stepwatch_server.store import events, runs
 from stepwatch_server.store.events import Action, Event, EventKind
 from stepwatch_server.store.points import catalog
@@ -20,8 +21,9 @@ router = APIRouter(tags=["Timeline"])
 
 class EventBody(SenderBody):
     id: Name | None = Field(None, description="Makes a resend harmless")
-    kind: Literal["annotation", "checkpoint"]
-    text: Text = Field("", description="An annotation's words, or a checkpoint's path")
+    kind: Literal["annotation", "checkpoint", "alert", "expected_change"]
+    text: Text = Field("", description="The words, or a checkpoint's path")
+    severity: Severity = Field("warning", description="An alert's")
     step: Step | None = Field(None, description="By default, the run's last step")
     time: Time | None = None
 
@@ -63,10 +65,12 @@ class Timeline(BaseModel):
 
 @router.post("/runs/{run_id}/events")
 def add_event(run_id: RunId, body: EventBody, app: App, offset: ClockOffset) -> Accepted:
-    """Mark a phase change or a checkpoint. Alerts name the last checkpoint before their onset."""
+    """Leave a note, report a checkpoint, raise an alert, or say that the metrics are meant to change."""
+    if body.kind == "alert" and not body.text.strip():
+        raise InvalidInput("text: an alert needs some words")
     when = time.time() if body.time is None else body.time
     event = Event(body.id or events.new_id(), None, body.kind, body.step, when, body.text, None)
-    app.ingest.add_event(run_id, event, body.sender(offset)).result()
+    app.ingest.add_event(run_id, event, body.sender(offset), body.severity).result()
     return Accepted(id=event.id)
 
 

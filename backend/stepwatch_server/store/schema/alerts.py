@@ -1,6 +1,18 @@
 """Alerts, the incidents that group them, and all that gets them to people. Times are Unix seconds."""
 
-from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, Table, Text
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    false,
+)
 
 from stepwatch_server.store.schema.base import Key, metadata, run_column
 
@@ -96,6 +108,7 @@ channels = Table(
     Column("owners", JSON),
     Column("tags", JSON),
     Column("escalate_after", Double),
+    Column("notify_finished", Boolean, nullable=False, server_default=false()),
     sqlite_autoincrement=True,
 )
 
@@ -120,7 +133,7 @@ outbox = Table(
     _parent("run_pk", "runs", nullable=True),
     Column("encoding", Integer, nullable=False),
     Column("notice", LargeBinary, nullable=False),
-    # Copied out of `notice`; a test message has neither.
+    # Copied out of `notice`; a test message has neither, and a finish has no incident.
     Column("incident_pk", Key),
     Column("event", Text),
     # Set once the channel has refused this notice for its content.

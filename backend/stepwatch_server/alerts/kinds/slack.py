@@ -6,7 +6,7 @@ from typing import Any
 from stepwatch_server.alerts import grouping, wording
 from stepwatch_server.alerts.wording import Sparkline
 from stepwatch_server.errors import InvalidInput
-from stepwatch_server.store.outbox import PAGES, Notice
+from stepwatch_server.store.outbox import PAGES, Finish, Notice
 
 Block = dict[str, Any]
 Message = dict[str, Any]
@@ -56,7 +56,7 @@ def announcement(news: wording.Announcement, base: str) -> Message:
 def message(notice: Notice, base: str, sparkline: Sparkline | None = None) -> Message:
     headline = f"{_mark(notice)} {wording.headline(notice)}"
     account = wording.account(notice)
-    blocks = [{"type": "header", "text": _plain(headline, _MAX_HEADER)}, _section(account)]
+    blocks = [_header(headline), _section(account)]
     blocks += _mentions([notice])
     if notice.output:
         blocks.append(_section(f"The end of its output:\n{_escapable_tail(notice.output)}"))
@@ -74,21 +74,31 @@ def message(notice: Notice, base: str, sparkline: Sparkline | None = None) -> Me
 def digest(notices: Sequence[Notice], base: str) -> Message:
     """One line for each notice, in order."""
     headline = wording.digest_headline(notices)
-    sections = [""]
+    lines = []
     for notice in notices:
         run = _link(wording.link(notice, base), notice.run_name)
         title = escape(wording.title(notice), _MAX_NAME)
-        line = (
-            f"{_mark(notice)} {wording.label(notice)}: {title} in {run}, step {wording.last_step(notice):,}\n"
-        )
-        if sections[-1] and len(sections[-1]) + len(line) > _MAX_SECTION:
-            sections.append("")
-        sections[-1] += line
-    blocks = [{"type": "header", "text": _plain(headline, _MAX_HEADER)}, *_mentions(notices)]
-    blocks += [{"type": "section", "text": _formatted(text.rstrip())} for text in sections[: _MAX_BLOCKS - 3]]
+        step = wording.last_step(notice)
+        lines.append(f"{_mark(notice)} {wording.label(notice)}: {title} in {run}, step {step:,}")
+    blocks = [_header(headline), *_mentions(notices), *_packed(lines)]
     blocks.append(_links(_link(f"{base}/alerts", "All alerts")))
     names = ", ".join(dict.fromkeys(notice.run_name for notice in notices))
     return _message(f"{headline}\n{names}", f"{base}/alerts", blocks)
+
+
+def finished(finishes: Sequence[Finish], base: str) -> Message:
+    headline = f"🏁 {wording.finished_headline(finishes)}"
+    links = [f"{base}/runs/{finish.run}" for finish in finishes]
+    accounts = [wording.finished_account(finish) for finish in finishes]
+    if len(finishes) == 1:
+        blocks = [_header(headline), _section(accounts[0]), _links(_link(links[0], "Open the run"))]
+        return _message(f"{headline}\n{accounts[0]}", links[0], blocks)
+    lines = [
+        f"{_link(link, finish.run_name)}: {escape(account, _MAX_HEADER * 2)}"
+        for finish, link, account in zip(finishes, links, accounts, strict=True)
+    ]
+    names = ", ".join(finish.run_name for finish in finishes)
+    return _message(f"{headline}\n{names}", base, [_header(headline), *_packed(lines)])
 
 
 def simplified(full: Message) -> Message:
@@ -172,6 +182,20 @@ def _plain(text: str, limit: int) -> Block:
 def _formatted(escaped: str) -> Block:
     # Without `verbatim`, Slack turns a bare @channel into a mention.
     return {"type": "mrkdwn", "text": escaped, "verbatim": True}
+
+
+def _header(text: str) -> Block:
+    return {"type": "header", "text": _plain(text, _MAX_HEADER)}
+
+
+def _packed(escaped_lines: Sequence[str]) -> list[Block]:
+    """In as few sections as will hold them, leaving room for three other blocks."""
+    sections = [""]
+    for line in escaped_lines:
+        if sections[-1] and len(sections[-1]) + len(line) >= _MAX_SECTION:
+            sections.append("")
+        sections[-1] += f"{line}\n"
+    return [{"type": "section", "text": _formatted(text.rstrip())} for text in sections[: _MAX_BLOCKS - 3]]
 
 
 def _section(text: str) -> Block:

@@ -1,17 +1,17 @@
-"""What differs between kinds of channel. A kind is a module with these members, listed in `TRANSPORTS`."""
+"""What differs between kinds of channel. A kind is a module with these members, listed in `KINDS`."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from stepwatch_server.alerts import slack, webhook
+from stepwatch_server.alerts.kinds import slack, webhook
 from stepwatch_server.alerts.wording import Announcement, Sparkline
 from stepwatch_server.store.channels import Kind
-from stepwatch_server.store.outbox import Notice
+from stepwatch_server.store.outbox import Finish, Notice
 
 Body = dict[str, Any]
 
 
-class Transport(Protocol):
+class ChannelKind(Protocol):
     DRAWS_SPARKLINES: bool
 
     def secret_for(self, given: str | None) -> str | None:
@@ -19,6 +19,8 @@ class Transport(Protocol):
 
     def compose(self, notices: Sequence[Notice], base: str, sparkline: Sparkline | None) -> Body:
         """One notice in full, or several as a digest. Links start with `base`."""
+
+    def finished(self, finishes: Sequence[Finish], base: str) -> Body: ...
 
     def announcement(self, news: Announcement, base: str) -> Body: ...
 
@@ -28,4 +30,4 @@ class Transport(Protocol):
     def headers(self, secret: str | None, body: Body, content: bytes) -> dict[str, str]: ...
 
 
-TRANSPORTS: dict[Kind, Transport] = {"slack": slack, "webhook": webhook}
+KINDS: dict[Kind, ChannelKind] = {"slack": slack, "webhook": webhook}

@@ -14,7 +14,7 @@ import msgspec
 
 from stepwatch_server.alerts import wording
 from stepwatch_server.errors import InvalidInput
-from stepwatch_server.store.outbox import Notice
+from stepwatch_server.store.outbox import Finish, Notice
 
 DRAWS_SPARKLINES = False
 
@@ -60,15 +60,32 @@ def simplified(full: dict[str, Any]) -> None:
 def compose(
     notices: Sequence[Notice], base: str, sparkline: wording.Sparkline | None = None
 ) -> dict[str, Any]:
-    """The id is the same on every try of the same notices."""
     alone = len(notices) == 1
     return {
         "version": _VERSION,
-        "id": hashlib.sha256("".join(notice.id for notice in notices).encode()).hexdigest()[:32],
+        "id": _id_of(notices),
         "type": "incident" if alone else "digest",
         "text": _inert(wording.headline(notices[0]) if alone else wording.digest_headline(notices)),
         "events": [_event(notice, base) for notice in notices],
     }
+
+
+def finished(finishes: Sequence[Finish], base: str) -> dict[str, Any]:
+    runs = [{**_strict(msgspec.structs.asdict(one)), "url": f"{base}/runs/{one.run}"} for one in finishes]
+    text = _inert(wording.finished_headline(finishes))
+    return {
+        "version": _VERSION,
+        "id": _id_of(finishes),
+        "type": "finished",
+        "text": text,
+        "events": [],
+        "runs": runs,
+    }
+
+
+def _id_of(queued: Sequence[Notice | Finish]) -> str:
+    """The same on every try of the same notices."""
+    return hashlib.sha256("".join(one.id for one in queued).encode()).hexdigest()[:32]
 
 
 def _inert(text: str) -> str:
