@@ -26,7 +26,7 @@ class TooLarge(StepwatchError):
 
 
 class Busy(StepwatchError):
-    """The write queue is full. Nothing was stored; the same request will work later."""
+    """The server has too much in hand. Nothing was stored; the same request will work later."""
 
 
 class Unavailable(StepwatchError):

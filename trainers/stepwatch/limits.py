@@ -1,7 +1,9 @@
 """Limits that the server enforces and the client stays within. docs/limits.md explains them."""
 
 RUN_ID_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
-MAX_BODY_BYTES = 32 * 1024 * 1024  # after decompression
+MAX_BODY_BYTES = 32 * 1024 * 1024  # of a batch, after decompression
+MAX_FRAMES = 50_000  # sets of metric names in a batch
+MAX_NAMES_PER_BATCH = 500_000  # over all of its frames
 MAX_NESTING = 32
 MAX_NAME_LENGTH = 512  # metric, run and project names, tags, writer ids and launch keys
 MAX_TEXT_LENGTH = 20_000  # notes, annotations and error text

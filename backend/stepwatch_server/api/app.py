@@ -93,7 +93,7 @@ def create_app(settings: Settings, db: Database) -> FastAPI:
     openapi.install(app)
     pages.install(app)
     explain_failures(app)
-    app.add_middleware(BodyReader, streamed=mlflow.UPLOADS)
+    app.add_middleware(BodyReader)
     access.install(app, settings, db)
     return app
 

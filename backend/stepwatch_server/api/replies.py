@@ -67,6 +67,10 @@ class StrictJSON(TrustedJSON):
         return super().render(strict(content))
 
 
+def status_of(error: errors.StepwatchError) -> int:
+    return next((code for kind, code in _STATUS_OF.items() if isinstance(error, kind)), 500)
+
+
 def problem(status: int, detail: str) -> JSONResponse:
     # The detail may quote the caller's text, which need not be valid Unicode.
     body = {"detail": detail.encode(errors="backslashreplace").decode()}
@@ -76,8 +80,7 @@ def problem(status: int, detail: str) -> JSONResponse:
 def explain_failures(app: FastAPI) -> None:
     @app.exception_handler(errors.StepwatchError)
     async def known_failure(_: Request, error: errors.StepwatchError) -> JSONResponse:
-        status = next((code for kind, code in _STATUS_OF.items() if isinstance(error, kind)), 500)
-        if status == 500:
+        if (status := status_of(error)) == 500:
             log.error("%s", error)
         return problem(status, str(error))
 

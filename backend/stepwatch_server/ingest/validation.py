@@ -2,21 +2,29 @@
 
 import json
 import math
-from array import array
-from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import msgspec
+import numpy as np
 
 from stepwatch import limits
 from stepwatch.wire import Batch, Frame, Row, frames_of
-from stepwatch_server.errors import InvalidInput
+from stepwatch_server.errors import InvalidInput, TooLarge
 from stepwatch_server.store.points.columns import MAX_STEP, MIN_STEP
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _ROW_FIELDS = {"step", "metrics", "time"}
 _SENDER_FIELDS = set(Batch.__struct_fields__) - {"frames"}
 _COLUMNAR = msgspec.msgpack.Decoder(Batch)
+_TOO_SMALL_TO_HARM = 64 * 1024
+
+
+class _FrameOutline(msgspec.Struct):
+    names: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=limits.MAX_METRICS_PER_RUN)]
+
+
+class _BatchOutline(msgspec.Struct):
+    frames: Annotated[list[msgspec.Raw], msgspec.Meta(max_length=limits.MAX_FRAMES)]
 
 
 def text_fault(text: str) -> str | None:
@@ -32,10 +40,32 @@ def text_fault(text: str) -> str | None:
 
 def batch_from_columns(body: bytes) -> Batch:
     try:
+        if len(body) > _TOO_SMALL_TO_HARM:
+            _check_outline(body)
         batch = _COLUMNAR.decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         _refuse("body", str(error))
     return checked(batch)
+
+
+def _check_outline(body: bytes) -> None:
+    """Count a columnar body's names before they are built, since each takes twenty times its bytes."""
+    names = 0
+    try:
+        for frame in msgspec.msgpack.decode(body, type=_BatchOutline).frames:
+            names += len(msgspec.msgpack.decode(frame, type=_FrameOutline).names)
+            _check_counts(1, names)
+    except msgspec.ValidationError as error:
+        # Any other fault is left for the full decoding to name.
+        if "of length <=" in str(error):
+            raise TooLarge(f"body: over a limit on frames or names: {error}") from None
+
+
+def _check_counts(frames: int, names: int) -> None:
+    if frames > limits.MAX_FRAMES:
+        raise TooLarge(f"body: over the limit of {limits.MAX_FRAMES:,} sets of metric names in a batch")
+    if names > limits.MAX_NAMES_PER_BATCH:
+        raise TooLarge(f"body: over the limit of {limits.MAX_NAMES_PER_BATCH:,} names in a batch's frames")
 
 
 def batch_from_json(body: bytes) -> Batch:
@@ -69,6 +99,7 @@ def checked(batch: Batch) -> Batch:
     ):
         if number is not None and not 0 <= number <= top:
             _refuse(field, f"must be between 0 and {top:.0f}")
+    _check_counts(len(batch.frames), sum(len(frame.names) for frame in batch.frames))
     for index, frame in enumerate(batch.frames):
         _check_frame(f"frames[{index}]", frame)
     if any(frame.positions for frame in batch.frames):
@@ -129,23 +160,27 @@ def _check_frame(field: str, frame: Frame) -> None:
     for name, size in sizes.items():
         if len(getattr(frame, name)) != size:
             _refuse(f"{field}.{name}", f"expected {size} bytes, got {len(getattr(frame, name))}")
-    if any(time < 0 or time > limits.MAX_TIME for time in array("d", frame.times)):
+    times = np.frombuffer(frame.times)
+    if frame.times and (np.fmin.reduce(times) < 0 or np.fmax.reduce(times) > limits.MAX_TIME):
         _refuse(f"{field}.times", "expected Unix times in seconds")
 
 
 def _check_positions(frames: list[Frame]) -> None:
-    positions = [array("I", frame.positions).tolist() for frame in frames]
-    if sorted(place for places in positions for place in places) != list(range(sum(map(len, frames)))):
+    sizes = [len(frame) for frame in frames]
+    places = np.frombuffer(b"".join(frame.positions for frame in frames), np.uint32)
+    if not np.array_equal(np.sort(places), np.arange(sum(sizes))):
         _refuse("frames.positions", "must number every row of every frame once, from 0")
-    if any(places != sorted(places) for places in positions):
+    falls = np.flatnonzero(places[1:] < places[:-1]) + 1
+    if not np.isin(falls, np.cumsum(sizes)).all():
         _refuse("frames.positions", "must rise within each frame")
 
 
-@lru_cache(maxsize=64)
 def _names_fault(names: tuple[str, ...]) -> str | None:
-    for name in names:
-        if fault := _name_fault(name):
-            return f"the name {_shown(name)} {fault}"
+    # All at once first, since this runs for every row.
+    is_sound = all(names) and max(map(len, names), default=0) <= limits.MAX_NAME_LENGTH
+    if not is_sound or text_fault("".join(names)):
+        name = next(filter(_name_fault, names))
+        return f"the name {_shown(name)} {_name_fault(name)}"
     return "a name is given twice" if len(set(names)) < len(names) else None
 
 

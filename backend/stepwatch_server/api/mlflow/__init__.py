@@ -6,10 +6,7 @@ MLflow's client raises into the training loop at any refusal, so these routes re
 from fastapi import FastAPI, Request, Response
 
 from stepwatch_server.api.mlflow import artifacts, experiments, runs, search
-from stepwatch_server.api.mlflow.artifacts import UPLOADS
 from stepwatch_server.api.mlflow.protocol import failure
-
-__all__ = ["UPLOADS", "install"]
 
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 

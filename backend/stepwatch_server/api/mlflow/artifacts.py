@@ -23,9 +23,6 @@ from stepwatch_server.store.transaction import Transaction
 
 router = new_router()
 
-# Bodies under this path are checkpoints, far past the limit on a body, and are never held in memory.
-UPLOADS = "/api/2.0/mlflow-artifacts/artifacts/"
-
 _NOT_KEPT = "MLflow artifacts and models are discarded: Stepwatch stores none"
 # A model's id holds its run's, so that nothing about models need be stored.
 _MODEL_PREFIX = "m-"

@@ -1,0 +1,31 @@
+"""How large a body each route takes, from its method and path alone. docs/limits.md has the table."""
+
+import re
+from typing import NamedTuple
+
+from stepwatch.limits import MAX_BODY_BYTES
+
+_KIB, _MIB = 1024, 1024 * 1024
+
+
+class BodyLimit(NamedTuple):
+    size: int  # bytes, after decompression
+    values: int  # in JSON, where a value of three bytes can take a hundred in memory
+    takes_msgpack: bool = False  # whose decoding the route bounds itself
+
+
+# The first that matches. None is for a route that reads its body as a stream, and never holds it.
+_LIMITS: dict[str, BodyLimit | None] = {
+    r"POST /api/v1/runs/[^/]+/points": BodyLimit(MAX_BODY_BYTES, 1_000_000, takes_msgpack=True),
+    r"(POST|DELETE) /api/v1/session": BodyLimit(8 * _KIB, 100),
+    r"(PUT|PATCH) /api/v1/runs/[^/]+": BodyLimit(8 * _MIB, 500_000),
+    r"PUT /api/2\.0/mlflow-artifacts/artifacts/.*": None,
+    r"\w+ /api/\d\.0/mlflow/.*": BodyLimit(MAX_BODY_BYTES, 250_000),
+}
+_DEFAULT = BodyLimit(512 * _KIB, 50_000)
+_COMPILED = [(re.compile(pattern), limit) for pattern, limit in _LIMITS.items()]
+
+
+def limit_for(method: str, path: str) -> BodyLimit | None:
+    request = f"{method} {path}"
+    return next((limit for pattern, limit in _COMPILED if pattern.fullmatch(request)), _DEFAULT)
