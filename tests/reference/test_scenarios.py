@@ -151,3 +151,22 @@ def test_ppo_clamp_binding_warns_with_its_fraction(settings):
     [warning] = [alert for alert in outcome.alerts(severity="warning") if alert.metric.startswith("clamp/")]
     assert "%" in warning.message
     assert outcome.alerts(severity="critical") == []
+
+
+@pytest.mark.parametrize("name", ["grpo-healthy", "dqn-healthy", "c51-healthy", "ppo-healthy"])
+def test_a_trainer_resumes_from_the_checkpoint_of_a_recovery_and_overwrites_none(name, tmp_path, monkeypatch):
+    class Saving(Outcome):
+        def checkpoint(self, path, step):
+            pass
+
+    settings = {"steps": 3, "checkpoint_dir": str(tmp_path)}
+    settings |= {"supervised_steps": 1} if name.startswith("grpo") else {}
+    first = Saving(name, **settings)
+    saved = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setenv("STEPWATCH_RECOVERY", "1")
+    monkeypatch.setenv("STEPWATCH_RESUME_FROM", str(tmp_path / "step-2.pt"))
+    assert [row.step for row in Saving(name, **settings).rows] == [3]
+    assert {path: path.read_bytes() for path in saved} == saved
+
+    monkeypatch.setenv("STEPWATCH_RESUME_FROM", str(tmp_path / "step-3.pt"))
+    torch.testing.assert_close(Saving(name, **settings).model.state_dict(), first.model.state_dict())

@@ -9,19 +9,22 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 
-__all__ = ["Reader", "Request", "Run", "ServerError", "init"]
+__all__ = ["Reader", "Recovery", "Request", "Run", "ServerError", "init", "recovery"]
 
 _MODULE_OF = {
     "Reader": "reader",
+    "Recovery": "relaunch",
     "Request": "control",
     "Run": "run",
     "ServerError": "transport",
     "init": "start",
+    "recovery": "relaunch",
 }
 
 if TYPE_CHECKING:
     from stepwatch.client.control import Request
     from stepwatch.client.reader import Reader
+    from stepwatch.client.relaunch import Recovery, recovery
     from stepwatch.client.run import Run
     from stepwatch.client.start import init
     from stepwatch.client.transport import ServerError

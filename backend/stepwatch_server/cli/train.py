@@ -1,12 +1,15 @@
 """`stepwatch train`: run a reference trainer."""
 
+import os
 import re
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
 import stepwatch
+from stepwatch.client.relaunch import LIMIT_VARIABLE
 from stepwatch.limits import RUN_ID_PATTERN
 from stepwatch.reference.file_run import FileRun
 from stepwatch.reference.scenarios import SCENARIOS
@@ -69,7 +72,11 @@ def command(
     _prepare_torch(device)
     scenario = SCENARIOS[name]
     length = {"steps": steps} if steps else {}
-    config = scenario.config(seed=seed, device=device, checkpoint_dir=checkpoint_dir, **length)
+    recovery = stepwatch.recovery()
+    cure = scenario.cure if recovery.onset is not None else {}
+    if checkpoint_dir is None and LIMIT_VARIABLE in os.environ:
+        checkpoint_dir = _folder_for_recovery(recovery.checkpoint)
+    config = scenario.config(seed=seed, device=device, checkpoint_dir=checkpoint_dir, **length, **cure)
 
     try:
         if output:
@@ -85,9 +92,18 @@ def command(
             tags=["reference"],
             total_steps=config.steps,
         ) as run:
+            if cure:
+                changes = ", ".join(f"{setting} is now {value}" for setting, value in cure.items())
+                run.annotate(f"Recovery {recovery.number}: {changes}", step=recovery.onset)
             scenario.train(config, run)
     except OSError as error:
         raise click.FileError(str(error.filename or output), error.strerror) from error
+
+
+def _folder_for_recovery(resumed_from: str | None) -> str:
+    return (
+        str(Path(resumed_from).parent) if resumed_from else tempfile.mkdtemp(prefix="stepwatch-checkpoints-")
+    )
 
 
 def _prepare_torch(device: str) -> None:

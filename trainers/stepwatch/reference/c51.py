@@ -68,11 +68,11 @@ def train(config: Config, run: Tracker | None = None) -> CategoricalNetwork:
         optimizer = torch.optim.Adam(network.parameters(), config.learning_rate, fused=True)
         rows = torch.arange(config.batch_size, device=config.device)
         replay = arena.play(partial(network.act, epsilon=1.0)).flatten()
-        reward_scale = 1.0
 
-        for step in training_steps(config, run, network):
+        for step in training_steps(config, run, network, target, optimizer):
+            is_rescaled = config.rescale_step is not None and step >= config.rescale_step
+            reward_scale = config.reward_scale if is_rescaled else 1.0
             if step == config.rescale_step:
-                reward_scale = config.reward_scale
                 run.annotate(f"Rewards are now multiplied by {reward_scale:g}", step=step)
             if config.adapt_step and step >= config.adapt_step and step % config.adapt_interval == 0:
                 adapt_support(network, target, replay, reward_scale, config, run, step)

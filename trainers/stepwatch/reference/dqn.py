@@ -80,15 +80,15 @@ def train(config: Config, run: Tracker | None = None) -> QNetwork:
         network = QNetwork(config.hidden).to(config.device)
         target = copy.deepcopy(network).requires_grad_(False)
         optimizer = torch.optim.Adam(network.parameters(), config.learning_rate, fused=True)
-        mse_weight, reward_scale = 1.0, 1.0
 
-        for step in training_steps(config, run, network):
+        for step in training_steps(config, run, network, target, optimizer):
+            mse_weight = 1.0 if step <= config.mse_warmup_steps else config.mse_weight_after_warmup
+            network.mse_head.requires_grad_(mse_weight > 0)
+            is_rescaled = config.rescale_step is not None and step >= config.rescale_step
+            reward_scale = 1 / config.position_fraction if is_rescaled else 1.0
             if step == config.mse_warmup_steps + 1:
-                mse_weight = config.mse_weight_after_warmup
-                network.mse_head.requires_grad_(mse_weight > 0)
                 run.annotate(f"Warm-up over: the MSE weight is now {mse_weight:g}", step=step)
             if step == config.rescale_step:
-                reward_scale = 1 / config.position_fraction
                 run.annotate(f"Rewards are now divided by {config.position_fraction:g}", step=step)
 
             metrics = {}

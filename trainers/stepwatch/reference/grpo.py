@@ -75,7 +75,7 @@ def train(config: Config, run: Tracker | None = None) -> Policy:
         guard = probes.Guard(optimizer, max_norm=config.max_grad_norm) if config.guard else None
         kl_dtype = getattr(torch, config.kl_dtype)
 
-        for step in training_steps(config, run, policy):
+        for step in training_steps(config, run, policy, optimizer):
             # Sample a group for each prompt, and score it.
             prompts = draw_prompts(config.prompts, config).repeat_interleave(config.group_size, 0)
             completions = policy.sample(prompts, config.exploration)

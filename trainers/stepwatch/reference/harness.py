@@ -1,7 +1,7 @@
 """What the trainers share: common settings, where their metrics go, and the step loop."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,6 +13,8 @@ from torch import nn
 import stepwatch
 
 _CHECKPOINTS_PER_RUN = 10
+
+Stateful = nn.Module | torch.optim.Optimizer
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,24 +52,41 @@ def tracking(config: Settings, run: Tracker | None, project: str) -> Iterator[Tr
         yield own
 
 
-def training_steps(config: Settings, run: Tracker, model: nn.Module) -> Iterator[int]:
-    """Count from 1. After each step, save the model if that is due or asked for, and stop if asked to."""
+def training_steps(config: Settings, run: Tracker, model: nn.Module, *rest: Stateful) -> Iterator[int]:
+    """Count from 1, or from a recovery's checkpoint. After each step, save or stop if due or asked to.
+
+    `rest` is what else a checkpoint holds, such as the optimiser.
+    """
     interval = max(1, config.steps // _CHECKPOINTS_PER_RUN)
-    for step in range(1, config.steps + 1):
+    checkpoint = stepwatch.recovery().checkpoint
+    done = _load(Path(checkpoint), config, model, rest) if checkpoint else 0
+    for step in range(done + 1, config.steps + 1):
         yield step
         due = config.checkpoint_dir is not None and step % interval == 0
         if run.should_checkpoint or due:
-            _save(config, run, model, step)
+            run.checkpoint(str(_save(config, model, rest, step)), step=step)
         if run.should_stop:
             return
 
 
-def _save(config: Settings, run: Tracker, model: nn.Module, step: int) -> None:
+def _save(config: Settings, model: nn.Module, rest: Sequence[Stateful], step: int) -> Path:
+    """The weights get a file of their own. A recovery saves beside what came before it, never over it."""
     folder = Path(config.checkpoint_dir or tempfile.mkdtemp(prefix="stepwatch-checkpoint-"))
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"step-{step}.pt"
+    number = stepwatch.recovery().number
+    path = folder / (f"recovery-{number}-step-{step}.pt" if number else f"step-{step}.pt")
+    torch.save({"step": step, "rest": [part.state_dict() for part in rest]}, path.with_suffix(".state"))
     torch.save(model.state_dict(), path)
-    run.checkpoint(str(path), step=step)
+    return path
+
+
+def _load(path: Path, config: Settings, model: nn.Module, rest: Sequence[Stateful]) -> int:
+    """Returns the step after which it was saved."""
+    model.load_state_dict(torch.load(path, config.device, weights_only=True))
+    state = torch.load(path.with_suffix(".state"), config.device, weights_only=True)
+    for part, saved in zip(rest, state["rest"], strict=True):
+        part.load_state_dict(saved)
+    return int(state["step"])
 
 
 def mlp(inputs: int, hidden: int, outputs: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:

@@ -66,7 +66,7 @@ def train(config: Config, run: Tracker | None = None) -> ActorCritic:
         optimizer = torch.optim.Adam(groups, fused=True)
         bounds = config.log_prob_min, config.log_prob_max
 
-        for step in training_steps(config, run, agent):
+        for step in training_steps(config, run, agent, optimizer):
             progress = min(1, step / config.noise_decay_steps)
             noise = config.initial_noise * (config.final_noise / config.initial_noise) ** progress
             episodes = arena.play(partial(agent.act, noise=noise))

@@ -19,6 +19,7 @@ class Scenario:
     name: str
     shows: str
     settings: Mapping[str, Any] = field(default_factory=dict)  # where it differs from the trainer's defaults
+    cure: Mapping[str, Any] = field(default_factory=dict)  # what it changes once it has been rolled back
 
     @property
     def trainer(self) -> str:
@@ -44,7 +45,10 @@ SCENARIOS = {
     for scenario in (
         Scenario("grpo-healthy", "Reward improves; nothing critical"),
         Scenario(
-            "grpo-k3-overflow", "An early warning, then NaN gradients and critical kl_overflow", _K3_OVERFLOW
+            "grpo-k3-overflow",
+            "An early warning, then NaN gradients and critical kl_overflow",
+            _K3_OVERFLOW,
+            cure={"bounded_k3": True, "kl_dtype": "float32"},
         ),
         Scenario(
             "grpo-k3-guarded",
@@ -56,6 +60,7 @@ SCENARIOS = {
             "dqn-q-explosion",
             "An MSE term outlives its warm-up: critical divergence on Q",
             {"mse_weight_after_warmup": 0.1},
+            cure={"mse_weight_after_warmup": 0.0},
         ),
         Scenario(
             "dqn-gradient-collapse",
