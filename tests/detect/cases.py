@@ -30,6 +30,7 @@ def coin(chance):
 LOSS = settle(3.0, 1.0)
 LEARNING = settle(0.1, 0.9)
 GRPO = {"loss": 0.01, "kl": 0.02, "reward": LEARNING, "grad_norm": 0.5}
+STUCK = {**GRPO, "reward": 0.3}
 BOUNDS = {"v_min": -2, "v_max": 2}
 CARTPOLE = {"v_min": -100, "v_max": 100, "n_atoms": 101}
 DISCOUNT = {"gamma": 0.9, "max_abs_reward": 1}
@@ -185,6 +186,27 @@ CASES = [
          {"reward": lambda s: 0.7 + s / 800, "rewards/accuracy_reward": settle(0.16, 0.01, 80)}),
     Case("reward_hacking", None, "a steady gap by design",
          {"reward_after_mean": lambda s: LEARNING(s) - 0.24, "reward_before_mean": LEARNING}),
+
+    Case("reward_hacking", C, "the total rises as accuracy goes",
+         {"reward": settle(0.8, 5.0, 60), "rewards/correctness/mean": switch(40, 0.5, settle(4.0, 0.0, 19))}),
+    Case("reward_hacking", None, "accuracy falls, and the total with it",
+         {"reward": switch(100, 1.0, 0.5), "rewards/accuracy/mean": switch(100, 0.5, 0.02)}),
+
+    Case("length_collapse", C, "completions shrink to nothing",
+         {**STUCK, "completions/mean_length": switch(100, 400.0, 3.0)}),
+    Case("length_collapse", C, "they shrink as the reward slides",
+         {"reward": switch(100, 0.5, 0.4), "completions/mean_length": switch(100, 400.0, 120.0)}),
+    Case("length_collapse", W, "they shrink to a third",
+         {**STUCK, "completions/mean_length": switch(100, 400.0, 130.0)}),
+    Case("length_collapse", None, "the task is solved in fewer words",
+         {**GRPO, "completions/mean_length": settle(400.0, 20.0)}),
+    Case("length_collapse", None, "episodes get shorter",
+         {"episode_return": -1.0, "episode_length": switch(100, 400.0, 3.0)}),
+    Case("length_runaway", C, "completions grow into the limit",
+         {**STUCK, "completions/mean_length": switch(100, 400.0, 1000.0),
+          "completions/clipped_ratio": switch(100, 0.02, 0.7)}),
+    Case("length_runaway", None, "longer reasoning pays",
+         {**GRPO, "completions/mean_length": settle(400.0, 4000.0)}),
 
     Case("entropy_collapse", W, "no gain to show for it",
          {"entropy": settle(1.0, 0.001, 10), "reward": -1.0}),

@@ -6,7 +6,7 @@ import pytest
 from stepwatch.wire import Row, frames_of
 from stepwatch_server.detect.engine import RunContext
 from stepwatch_server.detect.finding import SEVERITY_ORDER
-from stepwatch_server.detect.liveness import CLOCK_RULES
+from stepwatch_server.detect.liveness import LIVENESS_NAMES
 from stepwatch_server.detect.rules import RuleSet
 from tests.detect.cases import BOUNDS, CASES, GRPO, LEARNING, LOSS
 from tests.detect.runs import NAN, at_steps, fed, judge, rows, switch
@@ -25,7 +25,7 @@ def test_case(case, seed):
 
 
 def test_every_rule_has_a_case_that_fires_and_a_near_miss():
-    on_metrics = {rule.name for rule in RuleSet.builtin().describe()} - {*CLOCK_RULES, "run_failed"}
+    on_metrics = {rule.name for rule in RuleSet.builtin().describe()} - set(LIVENESS_NAMES)
     assert {case.rule for case in CASES if case.worst} == on_metrics
     assert {case.rule for case in CASES if not case.worst} == on_metrics
 

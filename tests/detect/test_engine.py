@@ -3,11 +3,11 @@ import pytest
 
 from stepwatch.wire import Row, frames_of
 from stepwatch_server.detect import engine as engine_module
-from stepwatch_server.detect.builtin.divergence import Divergence
 from stepwatch_server.detect.engine import Engine, RunContext
+from stepwatch_server.detect.engine.replay import judge_attempts
 from stepwatch_server.detect.episodes import MAX_EPISODES_PER_RULE
-from stepwatch_server.detect.replay import judge_attempts
 from stepwatch_server.detect.rules import RuleSet
+from stepwatch_server.detect.rules.catalog import Divergence
 from tests.detect.cases import LOSS
 from tests.detect.runs import NAN, fed, judge, rows, switch, user_rule
 

@@ -17,13 +17,25 @@ from stepwatch_server.cli.terminal import printable
 from stepwatch_server.detect.condition import Figure
 from stepwatch_server.detect.context import RunContext
 from stepwatch_server.detect.engine import Engine
-from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, Severity
-from stepwatch_server.detect.liveness import CLOCK_RULES
-from stepwatch_server.detect.replay import judge_attempts
+from stepwatch_server.detect.engine.replay import judge_attempts
+from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, Severity, distance_from_cause
+from stepwatch_server.detect.liveness import LIVENESS_NAMES
 from stepwatch_server.detect.rules import RuleSet
-from stepwatch_server.detect.track import median
+from stepwatch_server.detect.tracks.track import median
 
-_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "cyan", None: "bold green"}
+_STYLES = {
+    "critical": "bold red",
+    "warning": "bold yellow",
+    "info": "cyan",
+    "ok": "bold green",
+    "not judged": "bold",
+}
+_PROFILES = {
+    "supervised": "supervised training",
+    "on_policy": "on-policy RL",
+    "value_based": "value-based RL",
+    "llm_rl": "RL on a language model",
+}
 _BARS = "▁▂▃▄▅▆▇█"
 _SPARKLINE_WIDTH = 40
 _MAX_ALERTS_SHOWN = 12
@@ -50,6 +62,17 @@ class CheckedRun:
         return max(severities, key=SEVERITY_ORDER.__getitem__, default=None)
 
     @property
+    def outcome(self) -> str:
+        """A warning that has resolved is history. A critical alert counts even so: it would have paged."""
+        if self.worst == "critical":
+            return "critical"
+        if any(
+            found.severity == "warning" and found.resolved_step is None for found in self.engine.findings()
+        ):
+            return "warning"
+        return "ok" if self.engine.can_judge else "not judged"
+
+    @property
     def rule_errors(self) -> list[str]:
         return [f"rule {each.rule} failed: {each.error}" for each in self.engine.watchers() if each.error]
 
@@ -71,7 +94,12 @@ class CheckedRun:
         }
         alerts = msgspec.to_builtins(self.engine.findings())
         line = {"source": self.source, "run": self.name, "metrics": metrics, "alerts": alerts}
-        return json.dumps(line | {"roles": self.engine.roles()}, allow_nan=False)
+        known = {
+            "roles": self.engine.roles(),
+            "profile": self.engine.profile,
+            "judged": self.engine.can_judge,
+        }
+        return json.dumps(line | known, allow_nan=False)
 
 
 def check_log(log: RunLog, rules: RuleSet, given: RunContext) -> CheckedRun:
@@ -91,22 +119,18 @@ class Report:
 
     def __init__(self) -> None:
         self.unreadable = 0
-        self._outcomes: Counter[Severity | None] = Counter()
+        self._outcomes: Counter[str] = Counter()
         self._console = Console(highlight=False, markup=False, emoji=False)
         self._console.width = min(self._console.width, 120)
 
     def add(self, run: CheckedRun) -> None:
         if self._outcomes:
             self._console.print()
-        self._outcomes[run.worst] += 1
-        verdict = run.worst if run.worst in ("critical", "warning") else None
-        self._console.print(
-            Text.assemble(((verdict or "ok").upper(), _STYLES[verdict]), "  ", (printable(run.name), "bold"))
-        )
+        self._outcomes[run.outcome] += 1
+        heading = (run.outcome.upper(), _STYLES[run.outcome]), "  ", (printable(run.name), "bold")
+        self._console.print(Text.assemble(*heading))
         self._console.print(Text(_extent(run), "dim"))
-        findings = sorted(
-            run.engine.findings(), key=lambda found: (-SEVERITY_ORDER[found.severity], found.step)
-        )
+        findings = sorted(run.engine.findings(), key=_precedence)
         for index, finding in enumerate(findings[:_MAX_ALERTS_SHOWN]):
             self._console.print(
                 Padding(
@@ -121,14 +145,20 @@ class Report:
         runs = self._outcomes.total()
         if runs + self.unreadable < 2:
             return
-        critical, warned = self._outcomes["critical"], self._outcomes["warning"]
-        fine = runs - critical - warned
+        critical, warned, fine, unjudged = map(
+            self._outcomes.__getitem__, ("critical", "warning", "ok", "not judged")
+        )
         summary = f"{_counted(runs, 'run')}: {critical} critical, {warned} with warnings, {fine} ok"
+        summary += f", {unjudged} not judged" if unjudged else ""
         unreadable = f"; {_counted(self.unreadable, 'file')} could not be read" if self.unreadable else ""
         self._console.print(Text(f"\n{summary}{unreadable}", "bold"))
 
     def _can_draw(self) -> bool:
         return not self._console.options.ascii_only
+
+
+def _precedence(finding: Finding) -> tuple[int, ...]:
+    return -SEVERITY_ORDER[finding.severity], *distance_from_cause(finding), finding.step
 
 
 def _extent(run: CheckedRun) -> str:
@@ -165,16 +195,21 @@ def _alert(finding: Finding, run: CheckedRun, draw: bool, in_full: bool) -> Tabl
 
 def _coverage(run: CheckedRun) -> Table:
     """What was and was not checked, so that "ok" can be trusted."""
-    watchers = [each for each in run.engine.watchers() if each.rule not in (*CLOCK_RULES, "run_failed")]
+    watchers = [each for each in run.engine.watchers() if each.rule not in LIVENESS_NAMES]
     table = _grid()
     table.add_row(
         "Checked", ", ".join(w.rule for w in watchers if w.state in ("watching", "pending", "firing"))
     )
     if idle := [each.rule for each in watchers if each.state == "missing_inputs"]:
         table.add_row("No input", Text(", ".join(idle), "dim"))
-    if not run.engine.roles():
+    if run.engine.can_judge:
+        table.add_row("Read as", f"{_PROFILES[run.engine.profile]}; --tag profile=NAME overrides that")
+    else:
         table.add_row(
-            "Note", "No metric name was recognised. Give them roles under `roles:` in a --rules file."
+            "To log", "A loss, a reward, Q, a KL or grad_norm; no rule can judge the run without one."
+        )
+        table.add_row(
+            "", "If it has those under other names, give them roles under `roles:` in a --rules file."
         )
     return table
 

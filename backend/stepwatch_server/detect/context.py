@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from stepwatch_server.detect.spelling import words_of
+from stepwatch_server.detect.roles.spelling import words_of
 
 # The config values that rules read, and the words by which they are known.
 _SETTINGS = {
@@ -32,6 +32,7 @@ class RunContext(msgspec.Struct, frozen=True):
     project: str | None = None
     tags: Sequence[str] = ()
     roles: Mapping[str, str] = {}  # overrides: metric -> role, or "none"
+    expected_changes: Sequence[int] = ()  # steps after which a planned change starts new baselines
 
     def settings(self) -> dict[str, float]:
         """The finite config values that rules read. Of nested namesakes, the shallowest wins."""

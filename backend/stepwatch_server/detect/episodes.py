@@ -5,7 +5,6 @@ from math import isfinite
 import msgspec
 from msgspec.structs import replace
 
-from stepwatch_server.detect.comparisons import Progress
 from stepwatch_server.detect.condition import Figure, Verdict
 from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, Severity
 from stepwatch_server.detect.rules import Rule
@@ -14,26 +13,7 @@ from stepwatch_server.detect.rules import Rule
 MAX_EPISODES_PER_RULE = 200
 
 
-class WatchState(msgspec.Struct):
-    """Where one rule stands on one series."""
-
-    rule: str
-    metric: str | None
-    rank: int | None = None
-    pending: bool = False
-    waiting: bool = False
-    episode: int | None = None  # the open one's place in the ledger
-    quiet_since: int | None = None  # the sample from which the open episode's condition has been false
-    muted_until: int = 0  # the sample before which a repeat stays quiet
-    muted_severity: Severity = "info"  # unless it is graver than this
-    memory: dict[str, Progress] = {}
-
-    @property
-    def is_active(self) -> bool:
-        return self.pending or self.episode is not None
-
-
-class Ledger(msgspec.Struct):
+class Episodes(msgspec.Struct):
     """Every episode of a run, in the order in which they fired."""
 
     findings: list[Finding] = []
@@ -77,8 +57,9 @@ class Ledger(msgspec.Struct):
         return self.counts.get(rule, 0) >= MAX_EPISODES_PER_RULE
 
     def _write(self, index: int, finding: Finding) -> None:
-        self.findings[index] = finding
-        self.changed.add(index)
+        if finding != self.findings[index]:
+            self.findings[index] = finding
+            self.changed.add(index)
 
 
 def outranks(severity: Severity, other: Severity) -> bool:
@@ -92,7 +73,7 @@ def write_finding(
     diagnosis = verdict.diagnosis
     onset_step = min(verdict.onset_step, step)
     words: dict[str, object] = {key: Figure(value) for key, value in verdict.evidence.items()}
-    words |= {"metric": metric, "onset": onset_step, **verdict.names}
+    words |= {"metric": metric, "onset": onset_step, "step": step, **verdict.names}
     message = diagnosis.message.format_map(words)
     return Finding(
         rule=name,

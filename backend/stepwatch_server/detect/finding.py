@@ -49,7 +49,19 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     action: Literal["stop", "checkpoint"] | None = None  # what the rule asks of the run, once critical
 
 
+# Rules that name a mechanism; all the others; those that any failure may trip; a NaN, which ends many.
+_CAUSE_TO_SYMPTOM = (
+    ("bounds_mismatch", "reward_hacking"),
+    (),
+    ("reward_collapse", "gradient_collapse", "zero_advantage", "truncation"),
+    ("nonfinite",),
+)
+
+
 def distance_from_cause(finding: Finding) -> tuple[int, ...]:
-    """Sorts first the finding that says most about why. A NaN, or a silence, follows from many failures."""
-    vagueness = 2 if finding.metric is None else 1 if finding.rule == "nonfinite" else 0
-    return vagueness, finding.rank is None
+    """Sorts first the finding that says most about why. A crash or a silence says least."""
+    if finding.metric is None:
+        return len(_CAUSE_TO_SYMPTOM), 0
+    is_placed = finding.rank is not None
+    tier = next((tier for tier, rules in enumerate(_CAUSE_TO_SYMPTOM) if finding.rule in rules), 1)
+    return tier, not is_placed

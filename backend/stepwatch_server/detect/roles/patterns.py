@@ -24,7 +24,7 @@ def _only(phrase: str) -> str:
 _FILLER = (
     r"(?:train|trainer|mean|total|step|batch|epoch|iter|global|running|smoothed|ema|stats|ppo|grpo|rl"
     r"|tr|trn|optim|optimizer|model|main|overall|current|smooth|scalars?|summary|log|logs"
-    r"|pretrain|pretraining|finetune|inner|reduced|mini|samples|moving|rolling|recent|window|performance)"
+    r"|pretrain|pretraining|finetune|inner|reduced|mini|samples|moving|rolling|recent|window|history|performance)"
 )
 _EVAL = "eval|val|dev|holdout|(?<!reward )valid"
 _STATISTIC = "min|max|std|var|variance|p \\d+$|quantile|percentile"
@@ -60,13 +60,16 @@ DIALECTS = {
         "verl": _all("critic score"),
         "openrlhf": _all("ppo clip ratio|group reward std|response clip ratio|vllm kl"),
         "slime": _all("rollout raw reward"),
+        "nemo_rl": _all("probs ratio|token mult prob error|gen kl error|gen tokens per sample"),
+        "reward_model": _only("margin"),  # TRL's RewardTrainer, whose "rewards" are the model's outputs
+        "recent_return": _all(_REWARD, "history|recent|window|rolling|last"),
         "monitor": "l$",  # Gym's episode log has the columns r, l and t
         "episodic": _all("loss pi|episode (?:return|reward|length)|total env interacts"),
         "policy_gradient": _all(
             "completion|zero (?:std|advantage)|clip (?:fraction|ratio)|approx kl|ppo kl|pg loss|vf loss"
-            "|policy grad loss|reward (?:before|after)|advantage|(?<!episode )(?<!eval )reward std"
+            "|probs ratio|policy grad loss|reward (?:before|after)|advantage|(?<!episode )(?<!eval )reward std"
         ),
-        "value_based": _all(f"{_Q}|exploration rate|epsilon|td|c 51", unless="proj|config|adam"),
+        "value_based": _all(f"{_Q}|exploration rate|epsilon|td|c 51", unless=r"proj|config|adam|loss q \d+"),
         "plain_reward": _PLAIN_REWARD,
         "trl": _all("completion (?:mean )?length"),
         "d3rlpy": _all("value scale|time algorithm update"),
@@ -96,6 +99,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
         rf"(?!{_PLAIN_REWARD}|.*\b(?:{_STATISTIC}|before|after|change)\b)(?:train )?reward .",
         "trl",
     ),
+    (None, _all("val aux|workers|num loss|constant")),
     # The machine.
     ("gpu_errors", _all(_GPU, "errors?|ecc|xid")),
     ("gpu_temperature", _all(_GPU, "temperature|temp")),
@@ -120,7 +124,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
         ),
     ),
     ("grad_norm", _all(_GRAD_NORM, "(?:before|pre|after|post) clip")),
-    ("grad_norm", _only("grad|grad l 2|total norm")),
+    ("grad_norm", _only("grad|grad l 2|norm")),
     (None, _all("grad", unless="policy grad")),
     ("input_scale", _all("inputs?|obs|observations?|features?", "scale|std|rms", unless="drifted|loss")),
     # KL and ratios.
@@ -128,7 +132,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("max_log_ratio", _all("log ratio", "max")),
     (None, _all("kl", "k [123]|capped|target|beta|weight|min|max|std|ctl|clip|limit", unless="rollout corr")),
     ("policy_loss", _all("policy loss", "with kl")),
-    ("mismatch_kl", _all("kl", "rollout corr|vllm|sglang|mismatch|inference|sampler")),
+    ("mismatch_kl", _all("kl", "rollout corr|vllm|sglang|mismatch|inference|sampler|sample train|error")),
     ("mismatch_kl", _all("probs? diff mean|log prob difference mean|rollout log prob abs diff")),
     ("update_kl", _all("kl", "approx|ppo kl|old|mean kl loss|policy kl|update|previous", unless="reference")),
     (None, _all("kl"), "other_kl"),
@@ -137,7 +141,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("update_kl", _all("kl"), "episodic"),
     ("reference_kl", _all("kl")),
     # Fractions. "clip" means truncation beside a length, and PPO's clipping elsewhere.
-    (None, _all("prompt|terminated|aborted", unless="zero")),
+    (None, _all("prompt|terminated|aborted|probs ratio", unless="zero")),
     (None, _all(_EVAL, "clip|clipped|truncated|entropy|zero|length|clamp|std|min|max")),
     ("truncated_fraction", _all("completion|response|length", "clip ratio|clipped ratio|clip fraction")),
     ("truncated_fraction", _all("truncated|hit max|overlong", "fraction|ratio|rate")),
@@ -153,6 +157,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     # Entropy. `entropy_loss` is minus the entropy in SB3 and plus in the LLM frameworks.
     ("negated_entropy", _all("entropy loss", unless="cross"), "sb3"),
     ("entropy", _all("entropy loss", unless="cross"), "llm_rl"),
+    ("entropy", "loss policy entropy$"),  # OpenAI Baselines files it with the losses
     ("negated_entropy", _all("log pis?", unless=_STATISTIC)),
     (None, _all("entropy", f"loss|objective|target|bonus|alpha|weight|beta|{_STATISTIC}", unless="cross")),
     ("entropy", _all("entropy", unless="cross|attention|attn|router|codebook")),
@@ -182,12 +187,18 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("loss_component", _only("ce|mse|bpb|bpc|ppl|perplexity")),
     # Lengths.
     ("length", _all("completion|response|episode|generation", "length|token count", unless=_STATISTIC)),
+    ("length", _only("(?:rollout |nb )?episode steps|gen tokens per sample")),
     # Rewards. verl's critic/returns are targets, and its critic/rewards include the KL penalty.
     (None, _all("critic return|ppo return|non score")),
+    (None, _all(_REWARD), "reward_model"),
+    # Beside a recent return, Baselines' plain one is the mean of the whole run, which hides a fall.
+    (None, _all(_REWARD, "rollout return$|all time|overall|lifetime", unless="history"), "recent_return"),
+    ("eval_reward", _all(_EVAL, "accuracy"), "nemo_rl"),
+    ("reward_component", _only("env (?:all )?correct")),
     ("reward_after_shaping", _only("critic reward"), "verl"),
     ("reward_after_shaping", _only("return"), "openrlhf"),
     (None, _all("critic reward", _STATISTIC), "verl"),
-    ("eval_reward", _all("normalized (?:score|return)", unless=_STATISTIC)),  # D4RL's
+    ("eval_reward", _all("(?:normalized|d 0 rl) (?:score|return)", unless=_STATISTIC)),  # D4RL's
     ("eval_reward", "(?:environment|eval)$", "d3rlpy"),
     ("eval_reward", _all(_EVAL, _SUCCESS)),
     ("reward_component", _all(_SUCCESS), "plain_reward"),
@@ -199,7 +210,7 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     ("reward", "r$", "monitor"),
     ("reward", _only("rollout raw reward")),
     (None, _only("rollout (?:reward|return)"), "slime"),
-    ("eval_reward", r"eval (?!step)[a-z]+(?: \d+)?$", "slime"),
+    ("eval_reward", "(?=eval )" + _all("eval", unless="step|fraction|ratio|count|median"), "slime"),
     ("reward_before_shaping", _all(_REWARD, _BEFORE)),
     ("reward_after_shaping", _all(_REWARD, _AFTER)),
     *(
@@ -214,10 +225,11 @@ _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
     (None, _all(_REWARD, _STATISTIC)),
     ("reward_component", _all("reward", "component|func|fn|bonus", unless=_EVAL)),
     (None, r"eval (?:episode )?reward (?!mean|total|episode|sum)[a-z]"),
-    ("eval_reward", _all(_EVAL, _REWARD, unless="aux|func|fn|f 1|bleu|rouge")),
+    ("eval_reward", _all(_EVAL, _REWARD, unless="format|func|fn|f 1|bleu|rouge")),
     ("eval_reward", _all("val core", "mean")),
     ("eval_reward", _all("eval", r"pass (?:at )?\d+")),
     ("reward", _PLAIN_REWARD),
+    (None, _all(_EVAL, _REWARD)),
     ("reward_component", _all("reward", unless="policy reward"), "plain_reward"),
     ("reward", _all("reward|return", "episode|total reward|expl|exploration|env|collect", unless="policy")),
     ("reward_component", _all("reward", unless="policy reward")),

@@ -5,12 +5,13 @@ from typing import Literal
 
 import msgspec
 
-from stepwatch_server.detect.comparisons import Absence, AnyOf, Compare, Lasting, leaves
-from stepwatch_server.detect.condition import Detector, RunView
+from stepwatch_server.detect.condition import Detector
+from stepwatch_server.detect.engine.monitors import BuiltinMonitor, Monitor
 from stepwatch_server.detect.finding import Threshold
 from stepwatch_server.detect.rules import Rule
-from stepwatch_server.detect.user_watch import thresholds_of
-from stepwatch_server.detect.watches import DetectorWatch, Watch
+from stepwatch_server.detect.rules.comparisons import Absence, AnyOf, Compare, Lasting, leaves
+from stepwatch_server.detect.rules.custom import thresholds_of
+from stepwatch_server.detect.tracks.view import RunView
 
 WatcherState = Literal["watching", "pending", "firing", "missing_inputs", "off", "error"]
 
@@ -23,10 +24,11 @@ class Watcher(msgspec.Struct, frozen=True):
     missing: tuple[str, ...] = ()  # roles, metrics or config keys
     thresholds: tuple[Threshold, ...] = ()
     error: str | None = None
+    hint: str | None = None  # what to log, if anything is missing
 
 
 def describe_watcher(
-    name: str, rule: Rule, watches: Sequence[Watch], run: RunView, error: str | None
+    name: str, rule: Rule, monitors: Sequence[Monitor], run: RunView, error: str | None
 ) -> Watcher:
     if not rule.enabled or error:
         return Watcher(name, rule.description, "error" if error else "off", error=error)
@@ -35,20 +37,20 @@ def describe_watcher(
     thresholds: list[Threshold] = []
     if isinstance(rule.when, Detector):
         missing = rule.when.missing(run)
-        for watch in watches:
-            assert isinstance(watch, DetectorWatch)
-            metrics.append(watch.track.metric)
-            thresholds += rule.when.thresholds(watch.track, run) if watch.track.count else ()
+        for monitor in monitors:
+            assert isinstance(monitor, BuiltinMonitor)
+            metrics.append(monitor.track.metric)
+            thresholds += rule.when.thresholds(monitor.track, run) if monitor.track.count else ()
     elif isinstance(rule.when, Lasting):
         metrics, missing, thresholds = _inputs_of(rule.when, run)
     state: WatcherState = "missing_inputs" if missing else "watching"
-    if any(watch.state.episode is not None for watch in watches):
+    if any(monitor.state.episode is not None for monitor in monitors):
         state = "firing"
-    elif any(watch.state.pending for watch in watches):
+    elif any(monitor.state.pending for monitor in monitors):
         state = "pending"
-    return Watcher(
-        name, rule.description, state, tuple(dict.fromkeys(metrics)), tuple(missing), tuple(thresholds)
-    )
+    needs = rule.when.needs if isinstance(rule.when, Detector) else f"Log {' and '.join(missing)}."
+    inputs = tuple(dict.fromkeys(metrics)), tuple(missing)
+    return Watcher(name, rule.description, state, *inputs, tuple(thresholds), hint=needs if missing else None)
 
 
 def _inputs_of(condition: Lasting, run: RunView) -> tuple[list[str], list[str], list[Threshold]]:

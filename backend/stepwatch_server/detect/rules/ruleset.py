@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from stepwatch_server.detect.builtin import BUILTIN_RULES, BuiltinCondition
-from stepwatch_server.detect.comparisons import UserCondition
 from stepwatch_server.detect.condition import Detector
 from stepwatch_server.detect.context import RunContext, as_number
 from stepwatch_server.detect.finding import Severity
 from stepwatch_server.detect.roles import ROLES, UNBOUND
-from stepwatch_server.detect.rule_files import Path, RuleError, convert, read_yaml, suggestion
+from stepwatch_server.detect.rules.catalog import BUILTIN_RULES, BuiltinCondition
+from stepwatch_server.detect.rules.comparisons import UserCondition
+from stepwatch_server.detect.rules.files import Path, RuleError, convert, read_yaml, suggestion
 
 __all__ = ["Rule", "RuleError", "RuleInfo", "RuleSet"]
 

@@ -7,9 +7,10 @@ from typing import Annotated
 
 import msgspec
 
-from stepwatch_server.detect.condition import Condition, Figure, RunView
+from stepwatch_server.detect.condition import Condition, Figure
 from stepwatch_server.detect.roles import ROLES
-from stepwatch_server.detect.track import Track, mean, median
+from stepwatch_server.detect.tracks.track import Track, mean, median
+from stepwatch_server.detect.tracks.view import RunView
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**12)]
 Window = Annotated[int, msgspec.Meta(ge=2, le=1000)]
@@ -72,6 +73,8 @@ class Comparison(OnMetric, frozen=True, kw_only=True):
 
     def advance(self, progress: Progress, track: Track, run: RunView) -> None:
         """Count the track's latest sample. An infinity is beyond every limit; NaN changes nothing."""
+        if not (track.count or track.nonfinite_streak):
+            return
         value = track.nonfinite_value if track.nonfinite_streak else track.last
         if value != value:
             return

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 from math import isfinite
 from typing import NamedTuple
 
-from stepwatch_server.detect.condition import RunView
-from stepwatch_server.detect.roles import RoleBook
-from stepwatch_server.detect.track import Track
+from stepwatch_server.detect.roles import RoleBook, is_system_metric
+from stepwatch_server.detect.tracks.track import Track
+from stepwatch_server.detect.tracks.view import RunView
 
 # These bound the work on a run with thousands of names. Series beyond them are checked for non-finite values.
 MAX_TRACKS_PER_ROLE = 16
 MAX_TRACKS_FOR_USERS = 512
 MAX_SIDE_TRACKS_PER_ROLE = 64
 _MAX_LAYOUTS = 8192
+_WORTH_TAKING_AT_ONCE = 3  # rows
 
 
 class Layout(NamedTuple):
@@ -22,9 +23,30 @@ class Layout(NamedTuple):
     tracked: list[tuple[int, Track]]
     has_untracked: bool
     error_counts: list[int]  # untracked columns that are alarming as soon as they are not 0
+    moves_step: bool  # unless all are system metrics, which count on an axis of their own
+    width: int
+
+    def take_calm_rows(self, steps: list[int], values: list[float], start: int) -> int:
+        """Take at once the rows from `start` on that would need no look one by one. Returns how many."""
+        end = min([len(steps), *(start + track.room for _, track in self.tracked)])
+        if end - start < _WORTH_TAKING_AT_ONCE:
+            return 0
+        taken, rows = steps[start:end], values[start * self.width : end * self.width]
+        columns = [(track, rows[column :: self.width]) for column, track in self.tracked]
+        is_calm = (
+            isfinite(sum(rows))
+            and taken == sorted(taken)
+            and all(track.is_calm(taken[0], column) for track, column in columns)
+            and not any(any(rows[column :: self.width]) for column in self.error_counts)
+        )
+        if not is_calm:
+            return 0
+        for track, column in columns:
+            track.add_calm(taken, column)
+        return len(taken)
 
 
-class SeriesTable:
+class TrackTable:
     """The tracks of a run.
 
     A metric that a rule reads is followed on the lowest rank that logs it. Any other series gets a side
@@ -38,7 +60,7 @@ class SeriesTable:
         self.followed: dict[str, Track] = {}
         self.side: dict[tuple[str, int], Track] = {}
         self.ranks: set[int] = set()
-        self.changed = False  # tracks or roles are not as the watches were last wired
+        self.changed = False  # tracks or roles are not as the monitors were last wired
         self._roles_read = roles_read
         self._users_read = users_read
         self._layouts: dict[tuple[int, tuple[str, ...]], Layout] = {}
@@ -52,6 +74,10 @@ class SeriesTable:
         self.followed = {track.metric: track for track in followed}
         self.side = {(track.metric, track.rank): track for track in side}
         self._refresh_roles()
+
+    def begin_anew(self) -> None:
+        self.followed = {metric: track.anew() for metric, track in self.followed.items()}
+        self._note_change()
 
     def layout(self, names: tuple[str, ...], rank: int, values: Sequence[float]) -> Layout:
         """The layout for a row, opening the tracks that it calls for."""
@@ -69,6 +95,7 @@ class SeriesTable:
         if (rank, names) not in self._layouts:
             dialects = self.book.dialects
             self.book.learn(names)
+            self.changed |= bool(first_seen)  # a new role may change the profile
             if self.book.dialects != dialects:
                 self._refresh_roles()
                 self._layouts.clear()
@@ -88,14 +115,15 @@ class SeriesTable:
                 tracked.append((column, track))
             elif self.book.roles.get(name) == "gpu_errors":
                 error_counts.append(column)
-        return Layout(tracked, len(tracked) < len(names), error_counts)
+        moves_step = not all(map(is_system_metric, names))
+        return Layout(tracked, len(tracked) < len(names), error_counts, moves_step, len(names))
 
     def _find(self, name: str, rank: int) -> Track | None:
         track = self.followed.get(name)
         return track if track is not None and track.rank == rank else self.side.get((name, rank))
 
     def _refresh_roles(self) -> None:
-        for track in self.tracks():
+        for track in self.all():
             track.role, known = self.book.roles.get(track.metric), track.role
             if track.role != known:
                 self._note_change()
@@ -137,7 +165,7 @@ class SeriesTable:
         self.changed = True
         self._layouts.clear()
 
-    def tracks(self) -> list[Track]:
+    def all(self) -> list[Track]:
         return [*self.followed.values(), *self.side.values()]
 
     def fill(self, run: RunView) -> None:

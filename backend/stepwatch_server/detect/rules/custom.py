@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from stepwatch_server.detect.comparisons import (
+from stepwatch_server.detect.condition import Diagnosis, Judgement, Verdict
+from stepwatch_server.detect.finding import Threshold
+from stepwatch_server.detect.rules.comparisons import (
     Absence,
     AllOf,
     Comparison,
@@ -13,9 +15,8 @@ from stepwatch_server.detect.comparisons import (
     Progress,
     leaves,
 )
-from stepwatch_server.detect.condition import Diagnosis, Judgement, RunView, Verdict
-from stepwatch_server.detect.finding import Threshold
-from stepwatch_server.detect.track import Track
+from stepwatch_server.detect.tracks.track import Track
+from stepwatch_server.detect.tracks.view import RunView
 
 _DIAGNOSIS = Diagnosis("{title}", "{reason}.")
 
@@ -33,7 +34,7 @@ class _Holding(NamedTuple):
         return f"{self.metric} has not been logged for {self.progress.measure:.0f} steps"
 
 
-class UserWatch:
+class CustomCheck:
     """One user's condition over a fixed set of series. `memory` is its state, which the engine stores."""
 
     def __init__(self, condition: Lasting, tracks: list[Track], memory: dict[str, Progress]) -> None:
@@ -74,7 +75,7 @@ class UserWatch:
             return [held for part in parts for held in part] if progress.streak >= condition.duration else []
         tracks = self._tracks[id(condition)]
         if isinstance(condition, Absence):
-            last_seen = max((track.step for track in tracks if track.samples), default=first)
+            last_seen = max((track.step for track in tracks if track.logged), default=first)
             progress = self._count_once_per_step(path, step - last_seen >= condition.steps, step)
             progress.since, progress.measure = last_seen, float(step - last_seen)
             return [_Holding(condition, condition.subject, progress)] * (
@@ -84,8 +85,8 @@ class UserWatch:
         holding = []
         for track in tracks:
             progress = self._progress(f"{path}:{track.metric}")
-            if progress.seen != track.samples:
-                progress.seen = track.samples
+            if progress.seen != track.logged:
+                progress.seen = track.logged
                 condition.advance(progress, track, run)
             if progress.streak >= condition.duration:
                 holding.append(_Holding(condition, track.metric, progress))

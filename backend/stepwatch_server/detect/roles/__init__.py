@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from stepwatch_server.detect.role_patterns import DIALECTS, PATTERNS
-from stepwatch_server.detect.spelling import words_of
+from stepwatch_server.detect.roles.patterns import DIALECTS, PATTERNS
+from stepwatch_server.detect.roles.spelling import words_of
 
 __all__ = ["ROLES", "UNBOUND", "assign"]
 
@@ -65,6 +65,11 @@ ROLES: dict[str, str] = {
 }
 
 
+REWARD_ROLES = ("reward", "reward_before_shaping", "reward_after_shaping", "eval_reward")
+LOSS_ROLES = ("loss", "policy_loss", "critic_loss")
+Q_ROLES = ("q_mean", "q_max", "q_min")
+
+
 def assign(names: Iterable[str], overrides: Mapping[str, str] | None = None) -> dict[str, str]:
     """The role of each name that has one. Pass all of a run's names: siblings settle the ambiguous ones."""
     book = RoleBook(overrides or {})
@@ -94,21 +99,37 @@ class RoleBook:
                 self.roles[name] = role
 
 
+@lru_cache(maxsize=1024)
 def is_summed_over_sequence(name: str) -> bool:
     """Whether a KL is a sum over a completion's tokens, as in TRL's PPO, rather than a mean."""
     return not {"objective", "sum", "seq", "sequence"}.isdisjoint(words_of(name).split())
 
 
+@lru_cache(maxsize=1024)
 def is_per_episode(name: str) -> bool:
     """Whether a reward is summed over an episode, rather than averaged over steps."""
     return not {"episode", "return", "r"}.isdisjoint(words_of(name).split())
 
 
+def is_system_metric(name: str) -> bool:
+    """Whether a metric is of the machine, and sampled by the clock: trackers give those steps of their own."""
+    return name.startswith(("system/", "system.", "gpu/", "ray/node."))
+
+
+@lru_cache(maxsize=1024)
+def is_task_reward(name: str) -> bool:
+    """Whether a term of the reward stands for the task itself."""
+    words = words_of(name).split()
+    return not _TASK_WORDS.isdisjoint(words) and "tool" not in words
+
+
+@lru_cache(maxsize=1024)
 def is_adversarial(name: str) -> bool:
     """Whether a loss belongs to one player of a GAN, so that it rises when the other one gains."""
     return not _PLAYERS.isdisjoint(words_of(name).split())
 
 
+_TASK_WORDS = frozenset({"accuracy", "correct", "correctness", "outcome", "task", "answer", "success"})
 _PLAYERS = frozenset({"g", "d", "gen", "generator", "dis", "disc", "discriminator", "gan", "adversarial"})
 
 
