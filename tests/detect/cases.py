@@ -2,6 +2,7 @@
 
 import math
 import random
+from fractions import Fraction
 from typing import NamedTuple
 
 from tests.detect.runs import INF, NAN, at_steps, rows, settle, switch
@@ -165,19 +166,19 @@ CASES = [
     Case("reward_collapse", C, "a pretrained policy with a critic breaks",
          {"critic/score/mean": switch(100, 0.6, 0), "critic/vf_loss": 0.1, "response_length/mean": 300.0}),
     Case("reward_collapse", W, "hard batches follow a few easy ones",
-         {"reward": switch(12, 1.2, 0.26, until=21), "kl": 0.01}),
+         {"reward": switch(12, 1.2, 0.26, until=17), "kl": 0.01}),
     Case("reward_collapse", W, "DQN forgets for a while",
          {"episode_return": switch(150, settle(20.0, 500.0), 25.0, until=162), "td_loss": 1.0}),
     Case("reward_collapse", C, "DQN forgets for good",
          {"episode_return": switch(150, settle(20.0, 500.0), 25.0), "td_loss": 1.0}),
     Case("reward_collapse", W, "a dip is little longer than one that healed",
          {"reward": switch(150, switch(90, LEARNING, 0.05, until=96), 0.05, until=162)}),
-    Case("reward_collapse", W, "the gain is lost, but not the start",
+    Case("reward_collapse", C, "the gain is lost, from a start above 0",
          {"reward": switch(150, settle(0.4, 0.8), 0.42)}),
     Case("reward_collapse", None, "a dip heals", {"reward": switch(150, LEARNING, 0.05, until=155)}),
     Case("reward_collapse", None, "rewards of 0 or 1", {"reward": coin(0.5)}, steps=2000),
-    Case("reward_collapse", W, "a few sparse successes pass through a rolling mean",
-         {"rollout/ep_rew_mean": switch(40, 0, 0.04, until=140)}),
+    Case("reward_collapse", None, "a few sparse successes pass through a rolling mean",
+         {"rollout/ep_rew_mean": lambda s: Fraction(sum(s - 100 < at <= s for at in (35, 42, 60, 71)), 100)}),
     Case("reward_collapse", None, "an opening dip", {"episode_return": switch(20, -120.0, -170.0, until=60)}),
 
     Case("reward_hacking", W, "shaped up, raw down",

@@ -13,13 +13,13 @@ NAN, INF = math.nan, math.inf
 def rows(steps, curves, seed=0, noise=0.03):
     """Rows for steps 1 to `steps`. A curve is a number or a function of the step; None leaves a gap.
 
-    Floats get multiplicative noise, and ints stay exact.
+    Floats get multiplicative noise, and other numbers stay exact.
     """
     rng = random.Random(seed)
 
     def sample(curve, step):
         value = curve(step) if callable(curve) else curve
-        return value * (1 + rng.gauss(0, noise)) if isinstance(value, float) else value
+        return value * (1 + rng.gauss(0, noise)) if isinstance(value, float) else value and float(value)
 
     made = []
     for step in range(1, steps + 1):

@@ -56,7 +56,10 @@ class Divergence(RowRule, frozen=True, kw_only=True, tag="divergence"):
                 ("loss",),
                 Shift(UP, "factor", undoes=0.5),
                 words.LOSS,
-                page=(lasting(loss, strength=_CLEAR),),
+                page=(
+                    lasting(loss, strength=_CLEAR),
+                    lasting((loss + raised) / 2, share=_LONG, strength=2 * _CERTAIN),
+                ),
                 only=when.should_fall,
             ),
             Row(
