@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.postgres import Postgres
 from tests.support.server import Server
+from tests.support.slurm import Slurm
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -89,3 +90,19 @@ def own_postgres():
         yield private.start()
     finally:
         private.close()
+
+
+@pytest.fixture(scope="session")
+def _cluster():
+    shared = Slurm()
+    try:
+        yield shared.start()
+    finally:
+        shared.close()
+
+
+@pytest.fixture
+def slurm(_cluster):
+    """A one-node Slurm with an empty queue, for tests marked `long`."""
+    yield _cluster
+    _cluster.clear()
