@@ -17,7 +17,10 @@ OPEN = {
     *(f"GET {path}" for path in ("/settings", "/static/x", "/static/swagger/x", "/static/plotly.min.js")),
     *(f"{method} /api/v1/session" for method in ("GET", "POST", "DELETE")),
 }
-INGEST = {"PUT /api/v1/runs/x", *(f"POST /api/v1/runs/x/{end}" for end in ("points", "heartbeat", "events"))}
+INGEST = {
+    "PUT /api/v1/runs/x",
+    *(f"POST /api/v1/runs/x/{end}" for end in ("points", "media", "heartbeat", "events")),
+}
 OPERATOR = {
     *(f"POST /api/v1/incidents/x/{answer}" for answer in ("acknowledge", "verdict", "close")),
     *(f"POST /api/v1/runs/x/{end}" for end in ("events", "requests")),

@@ -13,3 +13,11 @@ MAX_CONFIG_BYTES = 1024 * 1024
 MAX_POINTS_PER_QUERY = 1_000_000
 MAX_RANK = 1_000_000
 MAX_TIME = 2.0**37  # Unix seconds; far enough out that only milliseconds sent by mistake pass it
+
+MAX_MEDIA_BODY_BYTES = 2 * 1024 * 1024
+MAX_MEDIA_NAMES = 5000  # a run's tables, histograms and console streams
+MAX_SAMPLE_BYTES = 256 * 1024  # one row, as msgpack
+MAX_SAMPLE_COLUMNS = 256
+MAX_SAMPLE_NESTING = 8
+MAX_BINS = 512
+MAX_LINE_LENGTH = 10_000

@@ -18,6 +18,7 @@ from stepwatch_server.api.routes import (
     changes,
     channels,
     export,
+    media,
     metrics,
     points,
     rules,
@@ -41,7 +42,7 @@ from stepwatch_server.store.table.indexer import Indexer
 
 # Routes are tried in order, so the busiest come first.
 _ROUTES = (
-    *(points, series, runs, table, metrics, timeline, annotations, export, changes, views),
+    *(points, media, series, runs, table, metrics, timeline, annotations, export, changes, views),
     *(alerts, silences, rules, channels),
 )
 

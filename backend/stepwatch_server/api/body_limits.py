@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from stepwatch.limits import MAX_BODY_BYTES
+from stepwatch.limits import MAX_BODY_BYTES, MAX_MEDIA_BODY_BYTES
 
 _KIB, _MIB = 1024, 1024 * 1024
 
@@ -17,6 +17,7 @@ class BodyLimit(NamedTuple):
 # The first that matches. None is for a route that reads its body as a stream, and never holds it.
 _LIMITS: dict[str, BodyLimit | None] = {
     r"POST /api/v1/runs/[^/]+/points": BodyLimit(MAX_BODY_BYTES, 1_000_000, takes_msgpack=True),
+    r"POST /api/v1/runs/[^/]+/media": BodyLimit(MAX_MEDIA_BODY_BYTES, 500_000, takes_msgpack=True),
     r"(POST|DELETE) /api/v1/session": BodyLimit(8 * _KIB, 100),
     r"(PUT|PATCH) /api/v1/runs/[^/]+": BodyLimit(8 * _MIB, 500_000),
     r"PUT /api/2\.0/mlflow-artifacts/artifacts/.*": None,

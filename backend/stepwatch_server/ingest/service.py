@@ -26,6 +26,7 @@ from stepwatch_server.ingest.clock import Clock
 from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.known import without_known
 from stepwatch_server.ingest.live import LiveRuns, LockedRun, Request
+from stepwatch_server.ingest.media import MediaIntake
 from stepwatch_server.ingest.status import Report
 from stepwatch_server.ingest.upkeep import Replayer, Sealer
 from stepwatch_server.store import deletions, presence, runs, writers
@@ -63,13 +64,14 @@ class Ingest:
         self.sealer = Sealer(db, self._live)
         self.replayer = Replayer(db, self._live, rulebook, self.sealer)
         self.clock = Clock(db, rulebook, self.cadence, lost_after)
+        self.media = MediaIntake(self._from, self._add)
 
     def start(self) -> None:
         for worker in (self.sealer, self.replayer, self.clock):
             worker.start()
 
     def stop(self) -> None:
-        for worker in (self.clock, self.replayer, self.sealer):
+        for worker in (self.media, self.clock, self.replayer, self.sealer):
             worker.stop()
 
     def add_batch(self, run_id: str, batch: Batch, clock_offset: float | None = None) -> Future[Receipt]:

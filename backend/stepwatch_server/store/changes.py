@@ -14,8 +14,9 @@ _CHANNEL = "stepwatch_changes"
 _CHANGES_PER_NOTICE = 50  # with the longest run ids, this stays within NOTIFY's 8,000 bytes
 
 Kind = Literal[
-    "points", "metrics", "rewind", "run", "alerts", "timeline", "deleted", "settings", "outbox", "everything"
-]
+    "points", "metrics", "rewind", "run", "alerts", "timeline", "deleted", "settings", "outbox", "everything",
+    "media", "samples", "histograms", "console",
+]  # fmt: skip
 
 
 class Change(NamedTuple):

@@ -10,7 +10,7 @@ EVENT_STREAM = "/api/v1/events"
 
 # The dashboard's files hold no data, and must load for anyone to sign in.
 _SHELL = re.compile(r"/|/runs/[^/]+|/compare|/alerts|/rules|/settings|/favicon\.ico|/static/.+")
-_INGEST = re.compile(r"POST /api/v1/runs/[^/]+/(points|heartbeat)|PUT /api/v1/runs/[^/]+")
+_INGEST = re.compile(r"POST /api/v1/runs/[^/]+/(points|heartbeat|media)|PUT /api/v1/runs/[^/]+")
 _OPERATOR = re.compile(
     r"POST /api/v1/(incidents/[^/]+/[^/]+|pages/dismiss|silences|views|runs/[^/]+/requests|rules/backtest)"
     r"|DELETE /api/v1/(silences|views)/[^/]+"
