@@ -127,6 +127,11 @@ export class Board {
     this.#refresh();
   }
 
+  /** For panels whose content is not made of series. @param {(panel: Panel) => boolean} isStale */
+  redrawWhere(isStale) {
+    for (const { card } of this.#slots.values()) if (isStale(card.panel)) this.redraw(card);
+  }
+
   /** @param {Change} change */
   #onChange(change) {
     for (const [run, revision] of this.#revisions) {

@@ -1,7 +1,6 @@
 // Lays out a board's charts in titled sections. Long sections, and long lists of them, unfold on request.
 
 /** @import { Board } from "./board.js" */
-/** @import { Plan } from "./key-charts.js" */
 /** @import { Panel } from "./types.js" */
 import { groupBy } from "../lib/collections.js";
 import { arrange, h, morph } from "../lib/dom.js";
@@ -31,7 +30,8 @@ export class Gallery {
 
   /**
    * Only the items that get a card are turned into panels, so a section may hold thousands.
-   * @param {Section<Plan | string>[]} sections @param {(item: Plan | string) => Panel<any>} toPanel @param {Node} whenEmpty
+   * @template Item
+   * @param {Section<Item>[]} sections @param {(item: Item) => Panel<any>} toPanel @param {Node} whenEmpty
    */
   show(sections, toPanel, whenEmpty) {
     const filled = sections.filter((section) => section.items.length);

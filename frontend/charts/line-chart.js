@@ -13,7 +13,7 @@ import { cheapest, shareOf } from "./curves.js";
 import { IMAGE_SIZE, saveImage } from "./image.js";
 import { themeValue } from "./palette.js";
 import { toPlot, valuesOf } from "./plot.js";
-import { loadPlotly } from "./plotly.js";
+import { loadPlotly, onZoom, PLOTLY_CONFIG } from "./plotly.js";
 import { legend, tooltip } from "./readout.js";
 import { chooseScale, makeScale } from "./scale.js";
 import { Tail } from "./tail.js";
@@ -26,12 +26,6 @@ const SCALES = [
   ["log", "Log"],
   ["symlog", "Symlog"],
 ];
-const PLOTLY_CONFIG = {
-  displayModeBar: false,
-  doubleClick: false,
-  showTips: false,
-  showAxisDragHandles: false,
-};
 const KEYS_HELP = "Chart. Arrow keys move the cursor, plus and minus zoom, and 0 resets the zoom.";
 
 /** @typedef {{plotly: Plotly, figure: Figure}} Content */
@@ -114,7 +108,7 @@ class LineChart {
     const { data, layout } = toPlot(shown, { axis, scale, view, width, height });
     this.#tail.reset({ look: this.#lookOf(shown), lines: shown.lines, scale, layout });
     plotly.react(this.#plot, data, layout, PLOTLY_CONFIG);
-    if (!this.#drawn) this.#listenToPlotly();
+    if (!this.#drawn) onZoom(this.#plot, (ends) => this.#zoomTo(ends));
     this.#drawn = { plotly, figure, shown, view, axis, forward: scale.forward, layout };
     this.#card.say(this.#lack(values));
     this.showCursor();
@@ -215,18 +209,10 @@ class LineChart {
     return saveImage(plotly, plot, { title: this.#card.panel.title, xTitle });
   }
 
-  #listenToPlotly() {
-    const { state } = this.#board;
-    const events =
-      /** @type {HTMLDivElement & {on: (name: string, listener: (event: any) => void) => void}} */ (
-        this.#plot
-      );
-    events.on("plotly_doubleclick", () => state.set(zoomed(null)));
-    events.on("plotly_relayout", (change) => {
-      const ends = change["xaxis.range"] ?? [change["xaxis.range[0]"], change["xaxis.range[1]"]];
-      const steps = ends[0] !== undefined && this.#drawn?.axis.stepsIn(ends);
-      if (steps) state.set(zoomed(steps, this.#drawn?.figure.axis ? ends : null));
-    });
+  /** @param {[number, number] | null} ends */
+  #zoomTo(ends) {
+    const steps = ends && this.#drawn?.axis.stepsIn(ends);
+    if (steps || !ends) this.#board.state.set(zoomed(steps ?? null, this.#drawn?.figure.axis ? ends : null));
   }
 
   /** @param {SmoothedSample | undefined} sample */

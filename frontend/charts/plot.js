@@ -25,11 +25,8 @@ const UNMEASURED_AXIS = { automargin: false, tickangle: 0, ticklabeloverflow: "a
 export function toPlot(figure, { axis, scale, view, width, height }) {
   const { lines, bands = [], spans = [], moments = [], levels = [] } = figure;
   const yRange = fitRange(figure, axis, scale, view.clipOutliers);
-  const xTicks = axis.ticks(Math.max(2, Math.floor(width / 100)));
-  const yTicks = labelled(scale.ticks(...yRange).filter(Number.isFinite));
   const events = momentMarks(moments, axis, yRange);
   const limits = levelMarks(levels, scale, yRange);
-  const axisStyle = { ...UNMEASURED_AXIS, type: "linear", zeroline: false, gridcolor: themeValue("grid") };
 
   return {
     data: [
@@ -40,35 +37,45 @@ export function toPlot(figure, { axis, scale, view, width, height }) {
       ...events.traces,
     ].map((trace) => ({ showlegend: false, ...trace })),
     layout: {
-      width,
-      height,
-      margin: {
-        ...MARGIN,
-        l: Math.max(MARGIN.l, ...yTicks.map(([, label]) => 6 + DIGIT_WIDTH * label.length)),
-      },
-      font: { family: themeValue("font"), size: 11, color: themeValue("muted") },
-      paper_bgcolor: "rgba(0,0,0,0)",
-      plot_bgcolor: "rgba(0,0,0,0)",
-      showlegend: false,
-      hovermode: false,
-      // On a touch screen a drag has to scroll the page.
-      dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
-      xaxis: {
-        ...axisStyle,
-        range: [...axis.range],
-        showgrid: false,
-        tickvals: xTicks.map(([position]) => position),
-        ticktext: xTicks.map(([, label]) => label),
-      },
-      yaxis: {
-        ...axisStyle,
-        range: yRange,
-        fixedrange: true,
-        tickvals: yTicks.map(([value]) => scale.forward(value)),
-        ticktext: yTicks.map(([, label]) => label),
-      },
+      ...frameOf({ axis, scale, yRange, width, height }),
       shapes: [...spanShapes(spans, axis), ...events.shapes, ...limits.shapes],
       annotations: [...limits.annotations, ...seedCounts(lines, axis, scale)],
+    },
+  };
+}
+
+/** The axes and margins that all panels share. @param {{axis: XAxis, scale: Scale, yRange: [number, number], width: number, height: number}} options */
+export function frameOf({ axis, scale, yRange, width, height }) {
+  const xTicks = axis.ticks(Math.max(2, Math.floor(width / 100)));
+  const yTicks = labelled(scale.ticks(...yRange).filter(Number.isFinite));
+  const axisStyle = { ...UNMEASURED_AXIS, type: "linear", zeroline: false, gridcolor: themeValue("grid") };
+  return {
+    width,
+    height,
+    margin: {
+      ...MARGIN,
+      l: Math.max(MARGIN.l, ...yTicks.map(([, label]) => 6 + DIGIT_WIDTH * label.length)),
+    },
+    font: { family: themeValue("font"), size: 11, color: themeValue("muted") },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    showlegend: false,
+    hovermode: false,
+    // On a touch screen a drag has to scroll the page.
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    xaxis: {
+      ...axisStyle,
+      range: [...axis.range],
+      showgrid: false,
+      tickvals: xTicks.map(([position]) => position),
+      ticktext: xTicks.map(([, label]) => label),
+    },
+    yaxis: {
+      ...axisStyle,
+      range: yRange,
+      fixedrange: true,
+      tickvals: yTicks.map(([value]) => scale.forward(value)),
+      ticktext: yTicks.map(([, label]) => label),
     },
   };
 }

@@ -9,6 +9,13 @@ import { h } from "../lib/dom.js";
  * @property {(plot: {data: object[], layout: object}, options: object) => Promise<string>} toImage
  */
 
+export const PLOTLY_CONFIG = {
+  displayModeBar: false,
+  doubleClick: false,
+  showTips: false,
+  showAxisDragHandles: false,
+};
+
 /** @type {Promise<Plotly> | undefined} */
 let loading;
 
@@ -26,6 +33,18 @@ export function loadPlotly() {
     document.head.append(script);
   });
   return loading;
+}
+
+/** A drag gives the x axis's new ends, and a double click null. @param {HTMLElement} plot one that is drawn @param {(ends: [number, number] | null) => void} listener */
+export function onZoom(plot, listener) {
+  const events = /** @type {HTMLElement & {on: (name: string, listener: (event: any) => void) => void}} */ (
+    plot
+  );
+  events.on("plotly_doubleclick", () => listener(null));
+  events.on("plotly_relayout", (change) => {
+    const ends = change["xaxis.range"] ?? [change["xaxis.range[0]"], change["xaxis.range[1]"]];
+    if (ends[0] !== undefined) listener(ends);
+  });
 }
 
 /** Plotly reads tags and entities in its labels. @param {string} text */

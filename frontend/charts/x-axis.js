@@ -47,7 +47,7 @@ export function makeXAxis({ lines, axis }, view) {
 }
 
 /** @param {[number, number]} range @returns {XAxis} */
-const stepAxis = (range) => ({
+export const stepAxis = (range) => ({
   range,
   steps: range,
   turnsBack: false,

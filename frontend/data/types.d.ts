@@ -143,4 +143,15 @@ export interface Timeline {
   attempts: { number: number; started: number; first_step: number | null; ranks: number[] }[];
 }
 
-export type ChangeKind = "points" | "metrics" | "rewind" | "run" | "alerts" | "timeline" | "deleted";
+export type ChangeKind =
+  | "points"
+  | "metrics"
+  | "rewind"
+  | "run"
+  | "alerts"
+  | "timeline"
+  | "deleted"
+  | "media"
+  | "samples"
+  | "histograms"
+  | "console";

@@ -31,6 +31,8 @@ const PATHS = {
   columns: "M2 3h12v10H2zM6 3v10M10 3v10",
   group: "M2 3h12M5 6.3h9M2 9.7h12M5 13h9",
   plot: "M2 2v12h12M5.5 10.5v.1M8.5 7v.1M11 9v.1M12.5 4v.1",
+  left: "M10 3L5 8l5 5",
+  right: "M6 3l5 5l-5 5",
   up: "M8 13V3M4 7l4-4l4 4",
   down: "M8 3v10M4 9l4 4l4-4",
 };

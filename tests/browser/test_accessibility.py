@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from tests.browser.charts import Chart
 from tests.browser.runs import add_run, button, healthy_rows, overflow_rows
+from tests.support.media import bins, lines, post, table
 from tests.support.waiting import wait_for
 
 AXE = Path(__file__).parents[2] / "node_modules" / "axe-core" / "axe.min.js"
@@ -51,12 +52,17 @@ def test_no_page_has_a_serious_fault_or_scrolls_sideways(new_page, start_server,
     broken = add_run(
         server, overflow_rows(), name="a long name " * 8, config={"seed": 1}, tags=["a"], total_steps=300
     )
+    rows = [{"prompt": "Why?", "completion": "because " * 200, "reward": 1}]
+    post(server, broken, table(100, rows), table(190, rows), bins(1, [0, 1], [2]), lines(["x" * 300]))
     fine = add_run(server, healthy_rows(range(50)), config={"seed": 2})
     server.api.post("/silences", json={"run": fine, "duration": 3600}).raise_for_status()
     comparison = f"compare?run={broken}&run={fine}"
     pages = {
         "./": ".sparkline",
         f"runs/{broken}": ".main-svg",
+        f"runs/{broken}?tab=samples&row=0": "dialog .written",
+        f"runs/{broken}?tab=samples": ".samples td",
+        f"runs/{broken}?tab=console&grep=xx": "samp",
         f"runs/{broken}?tab=details": ".settings",
         f"runs/{broken}?tab=watching": "td select",
         comparison: ".main-svg",

@@ -9,33 +9,8 @@ import msgspec
 import pytest
 
 from stepwatch import limits
+from tests.support.media import bins, lines, post, rows_at, said, table
 from tests.support.server import new_id
-
-
-def post(server, run, *items, **sender):
-    reply = server.api.post(f"/runs/{run}/media", content=json.dumps({"items": items, **sender}))
-    assert reply.is_success, reply.text
-    return reply.json()["stored"]
-
-
-def table(step, rows, name="completions", **more):
-    return {"kind": "samples", "name": name, "step": step, "rows": rows, **more}
-
-
-def bins(step, edges, counts, **more):
-    return {"kind": "histogram", "name": "advantages", "step": step, "edges": edges, "counts": counts, **more}
-
-
-def lines(texts, **more):
-    return {"kind": "console", "lines": texts, **more}
-
-
-def said(*texts):
-    return [{"completion": text} for text in texts]
-
-
-def rows_at(server, run, **params):
-    return server.get(f"/runs/{run}/samples", **params)["rows"]
 
 
 def test_samples_come_back_as_they_were_sent_and_the_latest_by_default(each_server):

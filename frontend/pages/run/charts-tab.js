@@ -21,6 +21,7 @@ import { icon } from "../../ui/icons.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
 import { supersededAttempt, suspectsOf } from "./alert-spans.js";
 import { momentsOf, runFigure } from "./figure.js";
+import { histogramPanels } from "./histograms.js";
 import { leadingIncident } from "./incident-card.js";
 
 const MOST_ATTEMPTS = 5;
@@ -30,16 +31,19 @@ export class ChartsTab {
   #placeholder = h("div");
   #notice = h("div");
   #gallery;
+  #histogramPanel;
   #model;
   #state;
   /** What the gallery was last built from. @type {unknown[]} */
   #inputs = [];
 
-  /** @param {RunModel} model @param {RunState} state @param {AbortSignal} signal */
-  constructor(model, state, signal) {
+  /** @param {string} id @param {RunModel} model @param {RunState} state @param {AbortSignal} signal */
+  constructor(id, model, state, signal) {
     this.#model = model;
     this.#state = state;
-    this.#gallery = new Gallery(new Board(state, signal));
+    const board = new Board(state, signal);
+    this.#gallery = new Gallery(board);
+    this.#histogramPanel = histogramPanels(id, board, signal);
     this.element = h("div", {}, this.#toolbar, this.#placeholder, this.#notice, this.#gallery.element);
   }
 
@@ -79,10 +83,16 @@ export class ChartsTab {
     };
 
     // The run itself changes every second, and the charts need not be rebuilt for that.
-    const inputs = [metrics.value, view, JSON.stringify([backdrop, run.value.config, this.#pins])];
+    const inputs = [
+      metrics.value,
+      this.#model.media.value,
+      view,
+      JSON.stringify([backdrop, run.value.config, this.#pins]),
+    ];
     if (inputs.every((input, i) => input === this.#inputs[i])) return;
     this.#inputs = inputs;
-    morph(this.#toolbar, metrics.value.length > 0 && this.#controls(metrics.value, history));
+    const hasCharts = metrics.value.length > 0 || Boolean(this.#model.media.value?.histograms.length);
+    morph(this.#toolbar, hasCharts && this.#controls(metrics.value, history));
     morph(this.#notice, attempt && this.#attemptNotice(linked[0]));
     this.#showCharts(metrics.value, keyCharts(metrics.value, run.value.config), backdrop);
   }
@@ -137,8 +147,12 @@ export class ChartsTab {
     ].sort((a, b) => Number(isEvidence(b)) - Number(isEvidence(a)));
     const others = sectionsByPrefix(names.filter((name) => !covered.has(name) && !isPromoted(name)));
 
-    /** @param {Plan | string} item */
+    const histograms = (this.#model.media.value?.histograms ?? []).filter((name) => matches(name));
+
+    /** @param {Plan | string | {histogram: string}} item */
     const toPanel = (item) => {
+      if (typeof item === "object" && "histogram" in item)
+        return this.#histogramPanel(item.histogram, backdrop);
       const plan = typeof item === "string" ? singleChart(item) : item;
       const { key, title } = plan;
       const pin = () => this.#togglePin(key);
@@ -166,6 +180,7 @@ export class ChartsTab {
           items: first.filter(({ key }) => !pins.includes(key)),
           whole: true,
         },
+        { key: "histograms", title: "Histograms", items: histograms.map((histogram) => ({ histogram })) },
         ...others,
       ],
       toPanel,

@@ -34,8 +34,9 @@ export function leadingIncident(incidents, alertId) {
 /**
  * @param {Incident} incident @param {Run} run
  * @param {{onZoom: (range: [number, number]) => void, onChanged: () => unknown}} handlers
+ * @param {Child} samples from before and after the onset
  */
-export function incidentCard(incident, run, { onZoom, onChanged }) {
+export function incidentCard(incident, run, { onZoom, onChanged }, samples) {
   const [alert, ...others] = incident.alerts;
   const firing = incident.state === "firing";
   const range = onsetRange({ onset_step: incident.onset_step, step: alert.step });
@@ -77,6 +78,7 @@ export function incidentCard(incident, run, { onZoom, onChanged }) {
     },
     header,
     h("div", { class: "incident-body" }, story, signals(incident), remedies(incident, alert)),
+    samples,
     incident.output !== null && output(incident.output),
     h(
       "footer",

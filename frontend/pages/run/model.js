@@ -2,6 +2,7 @@
 
 /** @import { ChangeKind } from "../../data/types.js" */
 import { incidents, roles, runs } from "../../data/api.js";
+import { media } from "../../data/media.js";
 import { Resource } from "../../data/resource.js";
 
 /** @typedef {ReturnType<typeof loadRun>} RunModel */
@@ -32,6 +33,7 @@ export function loadRun(id, onSettled, signal) {
   return {
     run: part(() => runs.get(id), { on: ["points", "run", "alerts"], interval: 1000 }),
     metrics: part(() => runs.metrics(id), { on: ["metrics", "rewind"], onSettings: true, interval: 1000 }),
+    media: part(() => media.names(id), { on: ["media"], interval: 1000 }),
     timeline: part(() => runs.timeline(id), { on: ["timeline", "rewind"] }),
     incidents: part(() => incidents.list({ run: id, limit: 200 }), {
       on: ["alerts", "timeline"],

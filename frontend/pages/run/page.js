@@ -11,10 +11,13 @@ import { tabs } from "../../ui/controls.js";
 import { incidentList } from "../../ui/incidents.js";
 import { emptyState, whenLoaded } from "../../ui/states.js";
 import { ChartsTab } from "./charts-tab.js";
+import { ConsoleTab } from "./console-tab.js";
+import { contrasts } from "./contrast.js";
 import { detailsTab } from "./details-tab.js";
 import { runHeading } from "./heading.js";
 import { incidentCard, leadingIncident } from "./incident-card.js";
 import { loadRun } from "./model.js";
+import { SamplesTab } from "./samples-tab.js";
 import { RUN_FIELDS } from "./state.js";
 import { watchingTab } from "./watching-tab.js";
 
@@ -22,7 +25,14 @@ import { watchingTab } from "./watching-tab.js";
 export function mount({ outlet, signal, id, setTitle }) {
   const model = loadRun(id, render, signal);
   const state = new ViewState(RUN_FIELDS, render);
-  const charts = new ChartsTab(model, state, signal);
+  const charts = new ChartsTab(id, model, state, signal);
+  const mediaTabs = new Map(
+    Object.entries({
+      samples: new SamplesTab(id, model, state, render, signal),
+      console: new ConsoleTab(id, state, render, signal),
+    }),
+  );
+  const contrastOf = contrasts(id, model, state, render, signal);
   const top = h("div");
   const otherTab = h("div");
   every(10_000, render, signal);
@@ -36,9 +46,11 @@ export function mount({ outlet, signal, id, setTitle }) {
     if (!run) return arrange(outlet, [top]);
 
     const content = tabContent(run);
+    const lasting = mediaTabs.get(state.now.tab) ?? charts;
+    for (const tab of mediaTabs.values()) if (tab !== lasting) tab.hide();
+    arrange(outlet, [top, content ? otherTab : lasting.element]);
     if (content) morph(otherTab, content);
-    else charts.render();
-    arrange(outlet, [top, content ? otherTab : charts.element]);
+    else lasting.render();
   }
 
   /** @param {RunDetail} run */
@@ -49,11 +61,13 @@ export function mount({ outlet, signal, id, setTitle }) {
     const count = incidents.length > 0 && h("span", { class: "counter" }, incidents.length);
     return [
       runHeading(run, () => model.run.reload()),
-      incident && incidentCard(incident, run, handlers),
+      incident && incidentCard(incident, run, handlers, contrastOf(incident)),
       tabs(
         "Sections of this run",
         [
           ["", "Charts"],
+          ...tabIfLogged("samples", "Samples"),
+          ...tabIfLogged("console", "Console"),
           ["alerts", ["Alerts", count]],
           ["details", "Details"],
           ["watching", "Rules and roles"],
@@ -64,7 +78,12 @@ export function mount({ outlet, signal, id, setTitle }) {
     ];
   }
 
-  /** Null for the charts, which keep their elements between renders. @param {RunDetail} run */
+  /** @param {"samples" | "console"} tab @param {string} label @returns {[string, string][]} */
+  function tabIfLogged(tab, label) {
+    return model.media.value?.[tab].length || state.now.tab === tab ? [[tab, label]] : [];
+  }
+
+  /** Null for the tabs that keep their elements between renders. @param {RunDetail} run */
   function tabContent(run) {
     switch (state.now.tab) {
       case "alerts":

@@ -13,6 +13,17 @@ export const RUN_FIELDS = {
   superseded: false,
   config: "",
   metric: "",
+  // The samples. With no `step` they follow the run, and `row` is the one that is open, counted on its page.
+  table: "",
+  step: NO_NUMBER,
+  find: "",
+  sort: "",
+  offset: 0,
+  row: NO_NUMBER,
+  // The console.
+  grep: "",
+  before: "",
+  line: "",
 };
 
 /** @typedef {ViewState<typeof RUN_FIELDS>} RunState */
