@@ -42,7 +42,7 @@ def bucket_means(values, width):
 
 
 def trailing_mean(values, step, window, width=1):
-    """Over the raw points, with weights that fall evenly to zero. A point is as old as its bucket's middle."""
+    """Over the raw points, with weights that fall evenly to zero. A point's age is its bucket's middle."""
     ages = step - (np.arange(len(values)) // width * width + (width - 1) // 2)
     return np.average(values, weights=np.clip(1 - ages / window, 0, None) * (ages >= 0))
 

@@ -7,16 +7,18 @@ import pytest
 
 from stepwatch.wire import Batch, Row, frames_of
 from stepwatch_server.alerts.rulebook import RuleBook
+from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.store import runs
 from stepwatch_server.store.points import chunks, seal
-from stepwatch_server.store.table import summaries
+from stepwatch_server.store.table import advancing, names, summaries, survey
+from stepwatch_server.store.table.fields import Field
 from stepwatch_server.store.table.indexer import Indexer
 from stepwatch_server.store.table.listing import Listing
 
 
 class Logged:
-    """A run with no janitor and no indexer, so that a test decides when they act."""
+    """A run with no sealer and no indexer, so that a test decides when they act."""
 
     def __init__(self, db, run_id="run"):
         self.db, self.id = db, run_id
@@ -61,8 +63,8 @@ class Logged:
         return found
 
 
-def catch_up(db):
-    with Indexer(db).read(Listing(), metrics=True):
+def catch_up(db, metrics=("x", "y", "z", "loss", "eval")):
+    with Indexer(db).read(Listing(), columns=[Field("metric", name) for name in metrics]):
         pass
 
 
@@ -82,7 +84,7 @@ def test_summaries_are_true_across_ranks_restarts_late_points_and_seals(db, seed
         rows = [(at, {name: value() for name in rng.sample("xyz", rng.randint(1, 3))}) for at in steps]
         run.log(rows, rng.randint(0, attempt) if rng.random() < 0.1 else attempt, rng.choice([0, 1, 1]))
         step = max(step, *steps)
-        rng.choice([run.seal, lambda: catch_up(db), Indexer(db).sweep, lambda: None])()
+        rng.choice([run.seal, lambda: catch_up(db, rng.sample("xyz", 2)), Indexer(db).sweep, lambda: None])()
         assert run.read() == run.expected()
     catch_up(db)
     assert run.read(summaries.stored) == run.expected()
@@ -97,6 +99,38 @@ def test_a_growing_run_is_never_read_again_from_its_chunks(db, monkeypatch):
     run.log([(3, {"loss": 2.5, "eval": 7.0})])
     catch_up(db)
     assert run.read(summaries.stored) == {"loss": ("2.5", 1.0, 3.0, 4), "eval": ("7.0", 7.0, 7.0, 1)}
+
+
+def test_a_sort_carries_forward_only_its_metric_and_the_others_follow_later(db, monkeypatch):
+    sweep = [Logged(db, f"run-{number}") for number in range(3)]
+    for run in sweep:
+        run.log([(step, {"x": 9.0, "y": 9.0}) for step in range(9)])
+        run.log([(5, {"x": 1.0, "y": 1.0})], attempt=1)
+        run.log([(5, {"x": 7.0})], attempt=1, rank=1)
+    catch_up(db)
+    with monkeypatch.context() as patched:
+        patched.setattr(summaries, "prepare", None)
+        for step in (6, 7):
+            for number, run in enumerate(sweep):
+                run.log([(step, {"x": float(number - step), "y": 0.0})], attempt=1)
+                run.log([(step, {"x": 99.0})], attempt=1, rank=1)
+            catch_up(db, ["x"])
+    for run in sweep:
+        assert run.read(summaries.stored) == {"x": run.expected()["x"], "y": ("1.0", 1.0, 9.0, 6)}
+        run.seal()
+        assert run.read(summaries.stored) == run.expected()
+
+
+def test_the_columns_of_a_large_sweep_include_its_oldest_runs(db, monkeypatch):
+    monkeypatch.setattr(survey, "SAMPLED_RUNS", 6)
+    for number in range(12):
+        run = Logged(db, f"run-{number}")
+        run.log([(0, {"rare_metric" if number == 1 else "loss": 1.0})])
+        config = {"lr": 1 if number < 4 else 2, "same": 0} | ({"rare_key": 1} if number == 1 else {})
+        run.ingest.report(run.id, Edit(config=config)).result()
+    with Indexer(db).read(Listing(), configs=True, names=True) as reader:
+        found = survey.columns(reader, Listing())
+    assert found[:3] == (["lr", "same", "rare_key"], ["lr", "rare_key"], ["loss", "rare_metric"])
 
 
 def test_a_long_recount_is_left_to_the_background(db):
@@ -119,6 +153,21 @@ def test_an_older_snapshot_does_not_overwrite_a_newer_one(db):
     catch_up(db)
     db.write(lambda tx: summaries.save(tx, older))
     assert run.read(summaries.stored) == run.expected()
+
+
+def test_a_metric_carried_forward_from_an_older_snapshot_does_not_fall_behind_a_seal(db):
+    run = Logged(db)
+    run.log([(1, {"loss": 1.0})])
+    catch_up(db)
+    run.log([(2, {"loss": 2.0})])
+    with db.read() as reader:
+        older = advancing.prepare(reader, advancing.lagging(reader, names.keys_of(reader, ["loss"]).values()))
+    run.log([(3, {"loss": 3.0})])
+    run.seal()
+    db.write(lambda tx: advancing.save(tx, older.summaries))
+    run.log([(4, {"loss": 4.0})])
+    catch_up(db)
+    assert (len(older.summaries), run.read(summaries.stored)) == (1, run.expected())
 
 
 def test_a_damaged_run_does_not_keep_the_others_out(db, caplog):

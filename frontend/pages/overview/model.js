@@ -136,10 +136,11 @@ export function overview(current, onSettled, signal) {
     const known = resource.value;
     const isOld =
       choices.outdated && (!known?.counts.matching || performance.now() - choices.time > CHOICES_KEPT_MS);
-    if (known && !isOld && !resource.error && filter === JSON.stringify(filterOf(known.state)))
-      return known.choices;
+    const isSame = known?.state.plot === state.plot && filter === JSON.stringify(filterOf(known.state));
+    if (isSame && !isOld && !resource.error) return known.choices;
     Object.assign(choices, { time: performance.now(), outdated: false });
-    return table.choices(filterOf(state));
+    // The plot offers every key. The other pickers ask for the rare ones when they open.
+    return table.choices({ ...filterOf(state), quick: !state.plot });
   }
 }
 

@@ -68,18 +68,18 @@ export function toolbar(overview, state, update) {
 }
 
 /** @param {Overview} overview @param {State} state @param {Update} update */
-function tableControls({ choices, columns }, state, update) {
+function tableControls({ columns }, state, update) {
   /** @param {string[] | null} chosen */
   const setColumns = (chosen) => update({ column: chosen?.length === 0 ? [NO_COLUMNS] : (chosen ?? []) });
+  const choices = () => table.choices(filterOf(state));
+  const chooseGrouping = async () => pickGrouping(await choices(), state.by, (by) => update({ by }));
   const sort = runOrder(state);
   const file = table.exportUrl({ ...filterOf(state), sort, column: indexed([...state.by, ...columns]) });
   return h(
     "div",
     { class: "actions", "data-key": "table" },
-    button([icon("columns"), "Columns"], () => pickColumns(choices, columns, setColumns)),
-    button([icon("group"), "Group"], () => pickGrouping(choices, state.by, (by) => update({ by })), {
-      "aria-pressed": state.by.length > 0,
-    }),
+    button([icon("columns"), "Columns"], async () => pickColumns(await choices(), columns, setColumns)),
+    button([icon("group"), "Group"], chooseGrouping, { "aria-pressed": state.by.length > 0 }),
     button([icon("plot"), "Plot"], () => update({ plot: !state.plot }), { "aria-pressed": state.plot }),
     savedViews(),
     h(

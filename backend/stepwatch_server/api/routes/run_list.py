@@ -20,6 +20,7 @@ from stepwatch_server.store.table import fields, listing, summaries
 from stepwatch_server.store.table.descriptions import picked
 from stepwatch_server.store.table.listing import Listing, Shown
 from stepwatch_server.store.table.summaries import Summary
+from stepwatch_server.store.transaction import Reader
 
 router = APIRouter(tags=["Runs"])
 
@@ -132,14 +133,22 @@ def page_of_runs(
         pks = [run.pk for run in found]
         shown = listing.shown(reader, pks, with_config=bool(keys))
         firing = alerts.firing(reader, pks)
-        # What is shown must be what was sorted and filtered by.
-        read = summaries.stored if wanted.needs_metrics else summaries.current
-        summary = read(reader, pks, None if "*" in metrics else metrics) if metrics else {}
+        summary = _summaries(reader, wanted, pks, None if "*" in metrics else metrics) if metrics else {}
     rows = [_row(run, shown[run.pk], firing.get(run.pk, ()), summary.get(run.pk, {})) for run in found]
     if "*" not in keys:
         for row in rows:
             row["config"] = picked(row["config"], keys)
     return rows, following
+
+
+def _summaries(
+    reader: Reader, wanted: Listing, run_pks: list[int], metrics: set[str] | None
+) -> dict[int, dict[str, Summary]]:
+    """What is shown must be what was sorted and filtered by, though a batch may have come since."""
+    ranked = summaries.stored(reader, run_pks, metrics, listing.metrics_read(reader, wanted))
+    others = metrics and metrics.difference(*ranked.values())
+    current = summaries.current(reader, run_pks, others) if others is None or others else {}
+    return {pk: current.get(pk, {}) | ranked[pk] for pk in run_pks}
 
 
 def _row(run: Run, shown: Shown, firing: Sequence[Alert], summary: Mapping[str, Summary]) -> dict[str, Any]:

@@ -36,11 +36,17 @@ class Choices(BaseModel):
     groups: list[str]
     owners: list[str]
     tags: list[str]
-    config: list[str] = Field(description=f"The keys of the newest {survey.SAMPLED_RUNS} runs that match")
-    differing: list[str] = Field(description="Those of `config` in which they differ")
+    config: list[str] = Field(description="The keys that they have, the commonest first")
+    differing: list[str] = Field(
+        description=f"Those in which they differ, judged on {survey.SAMPLED_RUNS} of them"
+    )
     metrics: list[str]
     defaults: list[str] = Field(description="The columns that tell most about these runs")
     unknown: list[str] = Field(description="Keys in `q` that no run has")
+
+
+class ChoicesQuery(Filter):
+    quick: bool = Field(False, description="May leave out keys and metrics that few of many runs have")
 
 
 class GroupsQuery(Sorted):
@@ -95,11 +101,11 @@ def count_runs(query: Annotated[Filter, Query()], app: App) -> Counts:
 
 
 @router.get("/choices")
-def list_choices(query: Annotated[Filter, Query()], app: App) -> Choices:
+def list_choices(query: Annotated[ChoicesQuery, Query()], app: App) -> Choices:
     """What these runs can be filtered by, and which columns they have."""
     wanted = query.listing()
     with app.indexer.read(wanted, configs=True, names=True) as reader:
-        columns = survey.columns(reader, wanted)
+        columns = survey.columns(reader, wanted, only_sampled=query.quick)
         return Choices(
             **survey.choices(reader, wanted),
             **{**columns._asdict(), "defaults": list(map(str, columns.defaults))},
@@ -113,7 +119,7 @@ def group_runs(query: Annotated[GroupsQuery, Query()], app: App) -> Response:
     wanted = query.model_copy(update={"sort": ""}).listing()
     by = [fields.own_or_indexed(text, "by") for text in query.by]
     columns = [fields.Field.required(text, "column") for text in query.column]
-    with app.indexer.read(wanted, configs=True, metrics=bool(columns)) as reader:
+    with app.indexer.read(wanted, configs=True, columns=columns) as reader:
         found = groups.of_runs(reader, wanted, by, columns, query.sort)
     return StrictJSON({"groups": [group.described() for group in found[:MAX_PAGE]], "count": len(found)})
 
@@ -123,7 +129,7 @@ def list_values(query: Annotated[ValuesQuery, Query()], app: App) -> Response:
     """A row for every run that matches, newest first, with only its value in each `column`."""
     wanted = query.listing()
     columns = [fields.own_or_indexed(text, "column") for text in query.column]
-    with app.indexer.read(wanted, configs=True, metrics=True) as reader:
+    with app.indexer.read(wanted, configs=True, columns=columns) as reader:
         return StrictJSON({"rows": survey.values(reader, wanted, columns)})
 
 

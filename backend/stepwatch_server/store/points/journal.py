@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import bindparam, delete, select
+from sqlalchemy import bindparam, delete, select, text
 
 from stepwatch.wire import Frame
 from stepwatch_server.store.points.catalog import SeriesKey
@@ -31,6 +31,9 @@ _READ = (
     )
     .order_by(journal.c.batch)
 )
+
+
+Batches = tuple[int, int, int]  # a run's key, and its batches above one number and up to another
 
 
 class Entry(NamedTuple):
@@ -59,13 +62,29 @@ def read(reader: Reader, run: Run, span: StepRange = ALL_STEPS, after: int = 0) 
     """The batches numbered above `after` that touch `span`, oldest first."""
     if run.last_batch <= max(run.sealed_batch, after):
         return []
-    entries = []
     bounds = {"run_pk": run.pk, "after": after, "first": span.first, "last": span.last}
-    for attempt_pk, rank, encoding, frames in reader.execute(_READ, bounds):
-        if encoding != _MSGPACK_FRAMES:
-            raise DamagedData(f"the journal has encoding {encoding}, which this version does not know")
-        entries.append(Entry(attempt_pk, rank, _DECODER.decode(frames)))
-    return entries
+    return [_entry(*row) for row in reader.execute(_READ, bounds)]
+
+
+def read_ranges(reader: Reader, ranges: Collection[Batches]) -> dict[Batches, list[Entry]]:
+    """Of many runs in one query. None of them may have been sealed."""
+    columns = journal.c.run_pk, journal.c.batch, *_READ.selected_columns
+    bounds = " OR ".join(
+        f"(run_pk = {pk:d} AND batch > {after:d} AND batch <= {last:d})" for pk, after, last in ranges
+    )
+    stored = defaultdict(list)
+    for pk, batch, *rest in reader.execute(select(*columns).where(text(bounds)).order_by(*columns[:2])):
+        stored[pk].append((batch, _entry(*rest)))
+    return {
+        (pk, after, last): [entry for batch, entry in stored[pk] if after < batch <= last]
+        for pk, after, last in ranges
+    }
+
+
+def _entry(attempt_pk: int, rank: int, encoding: int, frames: bytes) -> Entry:
+    if encoding != _MSGPACK_FRAMES:
+        raise DamagedData(f"the journal has encoding {encoding}, which this version does not know")
+    return Entry(attempt_pk, rank, _DECODER.decode(frames))
 
 
 def discard(tx: Transaction, run: Run, through: int) -> None:

@@ -31,6 +31,8 @@ summaries = Table(
     Column("last_step", BigInteger, nullable=False),
     # Which stretches of which series were counted. A restart or a lower rank changes them.
     Column("basis", Text, nullable=False),
+    # The last batch counted, if that is later than the run's mark says.
+    Column("batch", BigInteger),
     Index(None, "name_pk", "number", "run_pk"),
     sqlite_with_rowid=False,
 )

@@ -4,18 +4,24 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import TimeoutError as WaitedTooLong
 from contextlib import contextmanager, suppress
 from functools import partial
+
+from sqlalchemy import ColumnElement
 
 from stepwatch_server.errors import Busy, Unavailable
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.store import runs
 from stepwatch_server.store.database import Database
+from stepwatch_server.store.points.codec import DamagedData
 from stepwatch_server.store.runs import Run
-from stepwatch_server.store.table import descriptions, listing, summaries
+from stepwatch_server.store.schema.runs import runs as run_table
+from stepwatch_server.store.table import advancing, descriptions, listing, summaries
+from stepwatch_server.store.table.fields import Field
 from stepwatch_server.store.table.listing import Listing
+from stepwatch_server.store.table.names import among
 from stepwatch_server.store.transaction import Reader, Transaction
 
 log = logging.getLogger(__name__)
@@ -26,6 +32,7 @@ _Step = Callable[[Reader, Run], _Write | None]
 
 _SWEEP_SECONDS = 2.0  # between sweeps, and the most that a sweep or a query spends on each kind of backlog
 _RUNS_AT_ONCE = 8  # a batch waits behind this many at most
+_SUMMARIES_AT_ONCE = 200
 _MOST_SECONDS_PER_WRITE = 10
 _REST_AFTER_FAILURE = 60
 
@@ -45,14 +52,19 @@ class Indexer(Periodic):
 
     @contextmanager
     def read(
-        self, wanted: Listing, *, configs: bool = False, metrics: bool = False, names: bool = False
+        self,
+        wanted: Listing,
+        *,
+        configs: bool = False,
+        columns: Collection[Field | str] = (),
+        names: bool = False,
     ) -> Iterator[Reader]:
-        """A snapshot whose index has what was acknowledged so far, as far as `wanted` or the flags need it.
+        """A snapshot whose index has what was acknowledged so far, as far as `wanted` or the rest need it.
 
         `names` asks only that every metric be in it, which costs nothing for a live run that logs no new one.
         A database that cannot be written, or has a long backlog, is read as it is.
         """
-        configs, metrics = configs or wanted.needs_configs, metrics or wanted.needs_metrics
+        configs, metrics = configs or wanted.needs_configs, bool(columns) or wanted.needs_metrics
         if configs or metrics or names:
             with self._catching_up, suppress(Busy, Unavailable):
                 if configs:
@@ -60,9 +72,39 @@ class Indexer(Periodic):
                 if names:
                     self._work_off(summaries.to_recount, _summarise)
                 if metrics:
-                    self._work_off(lambda r: summaries.behind(r, *listing.plain(wanted)), _summarise)
+                    self._advance(wanted, columns)
         with self._db.read() as reader:
             yield reader
+
+    def _advance(self, wanted: Listing, columns: Collection[Field | str]) -> None:
+        """Only the metrics that are read, since a live run may have hundreds."""
+        listed = listing.plain(wanted)
+
+        def summarise_whole(*conditions: ColumnElement[bool]) -> None:
+            self._work_off(lambda reader: summaries.runs_where(reader, *conditions), _summarise)
+
+        summarise_whole(summaries.HAS_JOURNAL, summaries.NEEDS_RECOUNT, *listed)
+        deadline = time.monotonic() + _SWEEP_SECONDS
+        left_over: set[int] = set()
+        written = []
+        with self._db.read() as reader:
+            behind = advancing.lagging(reader, listing.metrics_read(reader, wanted, columns), *listed)
+            for start in range(0, len(behind), _SUMMARIES_AT_ONCE):
+                if time.monotonic() > deadline:
+                    break
+                some = behind[start : start + _SUMMARIES_AT_ONCE]
+                try:
+                    advanced = advancing.prepare(reader, some)
+                except DamagedData:
+                    left_over |= {one.run_pk for one in some}
+                else:
+                    left_over |= advanced.left_over
+                    written.append(self._db.submit(partial(advancing.save, advanced=advanced.summaries)))
+        with suppress(WaitedTooLong):
+            for future in written:
+                future.result(_MOST_SECONDS_PER_WRITE)
+        if left_over:
+            summarise_whole(among(run_table.c.pk, left_over))
 
     def _work_off(self, find: Callable[[Reader], Sequence[Run]], step: _Step) -> None:
         deadline = time.monotonic() + _SWEEP_SECONDS

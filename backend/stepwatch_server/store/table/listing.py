@@ -112,6 +112,13 @@ def conditions(reader: Reader, wanted: Listing) -> list[Condition]:
     ]
 
 
+def metrics_read(reader: Reader, wanted: Listing, columns: Collection[Field | str] = ()) -> set[int]:
+    """The keys of the metrics that choose and order the runs, and of those among `columns`."""
+    fields = [field for field in (wanted.sorted_by, *columns) if isinstance(field, Field)]
+    named = names.keys_of(reader, {field.name for field in fields if field.kind != "config"})
+    return {*named.values(), *search.compared_names(reader, wanted.search)}
+
+
 def page(reader: Reader, wanted: Listing, limit: int | None = None, cursor: str | None = None) -> Page:
     parts = _parts(reader, wanted)
     after = _decoded(cursor, wanted.sort, parts) if cursor else None

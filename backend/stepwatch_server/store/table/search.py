@@ -86,6 +86,12 @@ def unknown_keys(reader: Reader, search: str) -> list[str]:
     return [key for key in keys if key.lower() not in (*OWN, "tag") and not _meanings(reader, key)]
 
 
+def compared_names(reader: Reader, search: str) -> set[int]:
+    """The keys of the names that its comparisons may read."""
+    keys = [term.key for term in parse(search) if isinstance(term, Comparison)]
+    return {pk for key in keys for _, name_pks in _meanings(reader, key) for pk in name_pks}
+
+
 def has_tag(tag: str) -> Condition:
     return exists().where(run_tags.c.run_pk == runs.c.pk, run_tags.c.tag == tag)
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from sqlalchemy import ColumnElement, Executable, Select, bindparam, delete, func, or_, select
+from sqlalchemy import ColumnElement, bindparam, delete, or_, select
 
 from stepwatch_server.store import runs, series
 from stepwatch_server.store.points import catalog, chunks, journal
@@ -42,6 +42,7 @@ class Summary(NamedTuple):
     size: int = 0
     last_step: int = MIN_STEP
     basis: str = ""
+    batch: int | None = None  # the last one counted, if the run's other summaries stop short of it
 
     def including(self, points: Points) -> "Summary":
         """With points that were logged after those counted so far, at whichever steps."""
@@ -65,8 +66,8 @@ class Update(NamedTuple):
     by_metric: dict[str, Summary]
 
 
-_FIELDS = [summaries.c[name] for name in ("number", "text", *Summary._fields[1:])]
-_STORED = select(summaries.c.run_pk, name_table.c.name, *_FIELDS).join(
+FIELDS = [summaries.c[name] for name in ("number", "text", *Summary._fields[1:])]
+_STORED = select(summaries.c.run_pk, name_table.c.name, *FIELDS).join(
     name_table, name_table.c.pk == summaries.c.name_pk
 )
 _MARK = select(summary_marks.c.batch, summary_marks.c.generation).where(
@@ -75,18 +76,34 @@ _MARK = select(summary_marks.c.batch, summary_marks.c.generation).where(
 _CLEAR = delete(summaries).where(summaries.c.run_pk == bindparam("run_pk"))
 _CLEAR_MARK = delete(summary_marks).where(summary_marks.c.run_pk == bindparam("run_pk"))
 _RUNS = run_tables.runs
+HAS_JOURNAL = _RUNS.c.pk.in_(select(point_tables.journal.c.run_pk))
+
+
+def _unlike_mark(batch: ColumnElement[int]) -> ColumnElement[bool]:
+    mark = summary_marks.c
+    return or_(mark.batch.is_(None), mark.batch < batch, mark.generation != _RUNS.c.generation)
+
+
+# A run has no summaries, its history may have changed, or its journal was sealed uncounted.
+NEEDS_RECOUNT = _unlike_mark(_RUNS.c.sealed_batch)
+IS_BEHIND = _unlike_mark(_RUNS.c.last_batch)
 
 
 def stored(
-    reader: Reader, run_pks: Collection[int], metrics: Collection[str] | None = None
+    reader: Reader,
+    run_pks: Collection[int],
+    metrics: Collection[str] | None = None,
+    name_pks: Collection[int] | None = None,
 ) -> dict[int, dict[str, Summary]]:
     """As they were when last saved, by run and metric."""
     query = _STORED.where(among(summaries.c.run_pk, run_pks))
     if metrics is not None:
         query = query.where(name_table.c.name.in_(metrics))
+    if name_pks is not None:
+        query = query.where(among(summaries.c.name_pk, name_pks))
     found: dict[int, dict[str, Summary]] = {pk: {} for pk in run_pks}
-    for run_pk, name, number, text, *rest in reader.execute(query):
-        found[run_pk][name] = Summary(float(text or number), *rest)
+    for run_pk, name, *row in reader.execute(query):
+        found[run_pk][name] = from_row(*row)
     return found
 
 
@@ -96,7 +113,7 @@ def current(
     """Like `stored`, but up to date, unless a long recount is waiting for the background."""
     found = stored(reader, run_pks, metrics)
     deadline = time.monotonic() + _MOST_SECONDS_PER_READ
-    for run in _runs(reader, _unlike_their_marks(_RUNS.c.last_batch).where(among(_RUNS.c.pk, run_pks))):
+    for run in runs_where(reader, IS_BEHIND, among(_RUNS.c.pk, run_pks)):
         # The run's chart reports damage. It must not take the list away.
         with suppress(DamagedData):
             if time.monotonic() < deadline and (update := prepare(reader, run, metrics=metrics)):
@@ -124,9 +141,13 @@ def prepare(
     sealed = _sealed_chunks(reader, run, recounted)
     if sum(extent.size for extents in sealed.values() for extent in extents) > most_recounted:
         return None
-    fresh = journal.by_series(journal.read(reader, run, after=batch), carried) if carried else {}
-    fresh |= journal.by_series(journal.read(reader, run), recounted) if recounted else {}
-    found |= carried
+    counted_to = defaultdict(set)
+    for name in shown:
+        counted_to[(carried[name].batch or batch) if name in carried else 0].add(name)
+    fresh: dict[catalog.SeriesKey, Points] = {}
+    for after, own in counted_to.items():
+        fresh |= journal.by_series(journal.read(reader, run, after=after), own)
+    found |= {name: old._replace(batch=None) for name, old in carried.items()}
     for name, segments in shown.items():
         for entry, span in segments:
             for points in _decoded(reader, sealed.get(entry.pk, [])):
@@ -144,32 +165,26 @@ def save(tx: Transaction, update: Update) -> None:
         return
     name_pks = names.register(tx, update.by_metric)
     tx.execute(_CLEAR, key)
-    if rows := [{**key, "name_pk": name_pks[name], **_row(one)} for name, one in update.by_metric.items()]:
+    if rows := [{**key, "name_pk": name_pks[name], **to_row(one)} for name, one in update.by_metric.items()]:
         tx.execute(summaries.insert(), rows)
     tx.execute(_CLEAR_MARK, key)
     tx.execute(summary_marks.insert(), {**key, "batch": run.last_batch, "generation": run.generation})
 
 
-def behind(reader: Reader, *conditions: ColumnElement[bool]) -> list[Run]:
-    """Runs whose summaries lack batches of their journal, most first. This does not look at every run."""
-    journalled = _RUNS.c.pk.in_(select(point_tables.journal.c.run_pk))
-    query = _unlike_their_marks(_RUNS.c.last_batch).where(journalled, *conditions)
-    return _runs(reader, query.order_by(func.coalesce(summary_marks.c.batch, 0) - _RUNS.c.last_batch))
+def runs_where(reader: Reader, *conditions: ColumnElement[bool]) -> list[Run]:
+    """The shortest first. The conditions may be on their marks."""
+    query = select(_RUNS).outerjoin(summary_marks).where(*conditions).order_by(_RUNS.c.point_count)
+    return [Run(*row) for row in reader.execute(query)]
 
 
 def to_recount(reader: Reader) -> list[Run]:
-    """Runs that have no summaries, whose history may have changed, or whose journal was sealed uncounted."""
-    return _runs(reader, _unlike_their_marks(_RUNS.c.sealed_batch).order_by(_RUNS.c.point_count))
+    return runs_where(reader, NEEDS_RECOUNT)
 
 
-def _unlike_their_marks(batch: ColumnElement[int]) -> Select[Any]:
-    mark = summary_marks.c
-    unlike = or_(mark.batch.is_(None), mark.batch < batch, mark.generation != _RUNS.c.generation)
-    return select(_RUNS).outerjoin(summary_marks).where(unlike)
-
-
-def _runs(reader: Reader, query: Executable) -> list[Run]:
-    return [Run(*row) for row in reader.execute(query)]
+def growing_series(summary: Summary) -> int | None:
+    """The key of the metric's latest series, if every point that it gains is to be counted."""
+    latest = summary.basis.rpartition(" ")[2]
+    return int(latest) if latest.isdigit() else None
 
 
 def _basis(segments: list[Segment]) -> str:
@@ -195,7 +210,11 @@ def _decoded(reader: Reader, extents: list[chunks.Extent]) -> Iterator[Points]:
         yield from (loaded[pk] for pk in pks)
 
 
-def _row(summary: Summary) -> dict[str, object]:
+def from_row(number: float | None, text: str, *rest: Any) -> Summary:
+    return Summary(float(text) if number is None else number, *rest)
+
+
+def to_row(summary: Summary) -> dict[str, object]:
     row: dict[str, object] = summary._asdict()
     last = row.pop("last")
     if math.isfinite(summary.last):

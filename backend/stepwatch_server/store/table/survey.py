@@ -1,11 +1,12 @@
 """What holds for all the runs that match, and not only for a page of them."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, func, null, select
+from sqlalchemy import ColumnElement, Table, func, null, select
 
 from stepwatch_server.detect.main_metric import main_metric
 from stepwatch_server.store.schema.runs import run_details, runs
@@ -17,7 +18,7 @@ from stepwatch_server.store.table.listing import Listing
 from stepwatch_server.store.table.names import among
 from stepwatch_server.store.transaction import Reader
 
-SAMPLED_RUNS = 200  # the newest that match
+SAMPLED_RUNS = 200  # half are the newest that match, and half are spread over the rest
 
 _DEFAULT_KEYS = 4
 _LONGEST_SETTING = 60  # a longer text is a path or a dump
@@ -56,10 +57,10 @@ def choices(reader: Reader, wanted: Listing) -> dict[str, list[str]]:
     }
 
 
-def columns(reader: Reader, wanted: Listing) -> Columns:
+def columns(reader: Reader, wanted: Listing, only_sampled: bool = False) -> Columns:
     """Those that the runs have, the commonest first."""
-    newest = select(runs.c.pk).where(*listing.conditions(reader, wanted)).order_by(runs.c.pk.desc())
-    sample = reader.execute(newest.limit(SAMPLED_RUNS)).scalars().all()
+    matching = reader.execute(select(runs.c.pk).where(*listing.conditions(reader, wanted))).scalars().all()
+    sample = _sample(sorted(matching, reverse=True))
 
     def per_name(table: Any, *figures: ColumnElement[Any]) -> Sequence[Any]:
         figured = select(table.c.name_pk, func.count().label("runs"), *(one.label(None) for one in figures))
@@ -84,7 +85,25 @@ def columns(reader: Reader, wanted: Listing) -> Columns:
         if main := main_metric(metrics, overrides.scalar_one()):
             defaults.append(Field("metric", main))
     differing = [name for name, count, values, *_ in keys if values > 1 or count < len(sample)]
-    return Columns([name for name, *_ in keys], differing, metrics, defaults)
+    config = [name for name, *_ in keys]
+    if not only_sampled and (others := set(matching).difference(sample)):
+        rare = _other_names(reader, config_values, others, config)
+        config, differing = config + rare, differing + rare
+        metrics += _other_names(reader, summaries, others, metrics)
+    return Columns(config, differing, metrics, defaults)
+
+
+def _sample(newest_first: list[int]) -> list[int]:
+    """A grid's outermost key is the same in all its newest runs."""
+    half = SAMPLED_RUNS // 2
+    older = newest_first[half:]
+    return newest_first[:half] + older[::-1][:: max(1, math.ceil(len(older) / half))]
+
+
+def _other_names(reader: Reader, table: Table, run_pks: set[int], known: list[str]) -> list[str]:
+    known_pks = names.keys_of(reader, known).values()
+    held = select(table.c.name_pk).where(among(table.c.run_pk, run_pks), ~among(table.c.name_pk, known_pks))
+    return sorted(reader.execute(select(name_table.c.name).where(name_table.c.pk.in_(held))).scalars())
 
 
 def values(reader: Reader, wanted: Listing, fields: Sequence[Field | str]) -> list[list[Value]]:
