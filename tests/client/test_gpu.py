@@ -9,7 +9,7 @@ import pynvml
 import pytest
 import torch
 
-from stepwatch.client import cuda, gpu, recorder, values
+from stepwatch.client import cuda, gpu, lane
 from tests.support.client import events, points
 from tests.support.waiting import wait_for
 
@@ -56,7 +56,7 @@ def slow_gpu(monkeypatch):
     """Sends CPU tensors down the CUDA path, with each copy to the host held back until `land()`."""
     queued = []
     copy = torch.Tensor.copy_
-    monkeypatch.setattr(values, "_scalar_of_tensor", lambda tensor, plain_type: tensor)
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     monkeypatch.setattr(
         torch.Tensor, "copy_", lambda slot, source, non_blocking: queued.append((slot, source))
     )
@@ -86,7 +86,7 @@ def test_rows_wait_for_their_values_and_keep_their_order(live, init, slow_gpu):
 
 
 def test_a_hung_gpu_costs_only_its_own_values(live, init, slow_gpu, monkeypatch):
-    monkeypatch.setattr(recorder, "_DEVICE_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(lane, "DEVICE_PATIENCE_SECONDS", 0.05)
     with init() as run:
         run.log({"device": torch.ones(()), "host": 1.0}, step=5)
     assert points(live, run.id, "host") == [(5, 1.0)]

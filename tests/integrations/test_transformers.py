@@ -12,15 +12,18 @@ from transformers import (
     TrainerCallback,
     TrainingArguments,
 )
-from trl import GRPOConfig
+from trl import GRPOConfig, GRPOTrainer, RLOOConfig, RLOOTrainer
 
 import stepwatch
 from stepwatch.integrations.transformers import StepwatchCallback
 from tests.support.client import attempts, events, points, snippet
+from tests.support.media import rows_at
 from tests.support.waiting import wait_for
 
 WORDS = ["<pad>", "<eos>", *"abcdef"]
 QUIET = {"use_cpu": True, "report_to": "none", "disable_tqdm": True, "logging_steps": 1, "output_dir": "out"}
+SAMPLING = {"num_generations": 2, "per_device_train_batch_size": 4, "max_completion_length": 4}
+SAMPLING |= {"save_strategy": "no", "bf16": False}
 DATASET = [{"input_ids": [2, 3, 4, 5], "labels": [2, 3, 4, 5]}] * 8
 
 
@@ -69,18 +72,21 @@ def test_the_documented_line_reports_config_metrics_and_checkpoints(live):
     assert all(Path(event["text"], "trainer_state.json").exists() for event in saved)
 
 
-def test_the_documented_grpo_run_gets_its_roles(live):
+def tiny_tokenizer():
     core = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, unk_token="<pad>"))
     core.pre_tokenizer = pre_tokenizers.Whitespace()
-    sampling = {"num_generations": 2, "per_device_train_batch_size": 4, "max_completion_length": 4}
+    return PreTrainedTokenizerFast(tokenizer_object=core, pad_token="<pad>", eos_token="<eos>")
+
+
+def test_the_documented_grpo_run_gets_its_roles(live):
     tiny_model().save_pretrained("base")  # the trainer loads its reference model from a path
     trainer, run = run_snippet(
         "TRL",
         model="base",
         reward=lambda completions, **rest: [float(text.count("a")) for text in completions],
-        args=GRPOConfig(**QUIET, **sampling, max_steps=3, beta=0.04, save_strategy="no", bf16=False),
+        args=GRPOConfig(**QUIET, **SAMPLING, max_steps=3, beta=0.04),
         dataset=Dataset.from_dict({"prompt": ["a b", "c d"] * 4}),
-        tokenizer=PreTrainedTokenizerFast(tokenizer_object=core, pad_token="<pad>", eos_token="<eos>"),
+        tokenizer=tiny_tokenizer(),
     )
 
     for metric in ("reward", "kl", "grad_norm"):
@@ -89,6 +95,38 @@ def test_the_documented_grpo_run_gets_its_roles(live):
     roles = {metric["name"]: metric["role"] for metric in live.get(f"/runs/{run.id}/metrics")["metrics"]}
     assert (roles["reward"], roles["kl"]) == ("reward", "reference_kl")
     assert live.get(f"/runs/{run.id}")["config"]["beta"] == 0.04
+
+
+@pytest.mark.parametrize(("kind", "config"), [(GRPOTrainer, GRPOConfig), (RLOOTrainer, RLOOConfig)])
+def test_completions_are_recorded_once_with_each_reward_and_apart_from_evaluations(live, kind, config):
+    written = []
+
+    def vowels(completions, **rest):
+        written.append(completions)
+        return [float(text.count("a")) for text in completions]
+
+    def brevity(completions, **rest):
+        return [-float(len(text)) for text in completions]
+
+    evaluation = {"eval_strategy": "steps", "eval_steps": 3, "per_device_eval_batch_size": 2}
+    settings = {**QUIET, **SAMPLING, **evaluation, "logging_steps": 2, "max_steps": 4, "beta": 0.0}
+    trainer = kind(
+        tiny_model(),
+        reward_funcs=[vowels, brevity],
+        args=config(**settings, reward_weights=[1, 0.5]),
+        train_dataset=Dataset.from_dict({"prompt": ["a b", "c d"] * 4}),
+        eval_dataset=Dataset.from_dict({"prompt": ["e f"]}),
+        processing_class=tiny_tokenizer(),
+        callbacks=[callback := StepwatchCallback()],
+    )
+    trainer.train()
+
+    for name, step, batch in [("completions", 2, 1), ("eval_completions", 3, 3), ("completions", 4, 4)]:
+        rows = rows_at(live, callback.run.id, name=name, step=step)
+        assert [row["completion"] for row in rows] == written[batch]
+        assert all(row["reward"] == row["vowels"] + row["brevity"] / 2 for row in rows)
+        assert sum(row["advantage"] for row in rows) == pytest.approx(0, abs=1e-4)
+        assert ({row["prompt"] for row in rows} == {"e f"}) == (name == "eval_completions")
 
 
 def test_resuming_continues_the_run_and_a_fresh_start_does_not(live):

@@ -12,6 +12,7 @@ import pytest
 from stepwatch_server.store.database import Database
 from tests.operations import sample
 from tests.support.commands import make_token, stepwatch
+from tests.support.media import bins, lines, post, table
 from tests.support.slack import Slack
 
 
@@ -21,7 +22,8 @@ def test_a_backup_taken_during_ingest_restores_into_the_other_database(
     live = start_server(db=database_url, STEPWATCH_TOKEN=sample.TOKEN)
     with Slack() as slack:
         secrets = sample.fill(live, slack)
-        expected = sample.describe(live)
+        post(live, "sealed", table(1, [{"text": "é"}]), bins(1, [0, 1], [2]), lines(["hello"]))
+        expected, media = sample.describe(live), live.api.get("/runs/sealed/media/export").text
         backed_up = threading.Event()
 
         def keep_logging():
@@ -46,6 +48,8 @@ def test_a_backup_taken_during_ingest_restores_into_the_other_database(
         stepwatch("db", "restore", backup, "--db", target)
         restored = start_server(db=target, STEPWATCH_TOKEN=sample.TOKEN)
         assert sample.describe(restored) == expected
+        assert restored.api.get("/runs/sealed/media/export").text == media
+        assert post(restored, "sealed", table(2, [{"text": "more"}]), lines(["again"])) == 2
         steps = list(range(restored.get("/runs/busy")["step"] + 1))
         for metric in "ab":
             assert restored.series("busy", metric, max_points=100_000)["steps"] == steps, "one snapshot"

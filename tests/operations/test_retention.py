@@ -7,7 +7,10 @@ import pytest
 
 from stepwatch_server.store import runs
 from stepwatch_server.store.database import Database
+from stepwatch_server.store.media import console
+from stepwatch_server.store.points.catalog import SeriesKey
 from stepwatch_server.store.retention import DAY
+from stepwatch_server.store.schema import media
 from tests.support.commands import stepwatch
 from tests.support.waiting import wait_for
 
@@ -26,6 +29,7 @@ def add_runs(database_url):
             run = runs.lock_or_create(tx, run_id, time.time() - days * DAY)
             runs.change(tx, run, status=status)
             runs.change_details(tx, run, tags=["keep"] if run_id == "tagged" else [])
+            console.add(tx, run, SeriesKey("stdout", 1, 0), None, [run_id], 0.0)
 
     with closing(Database(database_url)) as db:
         db.write(add)
@@ -38,6 +42,7 @@ def test_prune_lists_first_and_then_deletes(database_url):
         assert set(pruned.stdout.split()) == {"old", "old-and-lost"}
     with closing(Database(database_url)) as db, db.read() as reader:
         assert {listed.run.id for listed in runs.listed(reader)} == KEPT
+        assert len(reader.execute(media.console.select()).all()) == len(KEPT)
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)

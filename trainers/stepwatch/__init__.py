@@ -9,9 +9,10 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 
-__all__ = ["Reader", "Recovery", "Request", "Run", "ServerError", "init", "recovery"]
+__all__ = ["Histogram", "Reader", "Recovery", "Request", "Run", "ServerError", "init", "recovery"]
 
 _MODULE_OF = {
+    "Histogram": "histogram",
     "Reader": "reader",
     "Recovery": "relaunch",
     "Request": "control",
@@ -23,6 +24,7 @@ _MODULE_OF = {
 
 if TYPE_CHECKING:
     from stepwatch.client.control import Request
+    from stepwatch.client.histogram import Histogram
     from stepwatch.client.reader import Reader
     from stepwatch.client.relaunch import Recovery, recovery
     from stepwatch.client.run import Run

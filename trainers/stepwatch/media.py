@@ -6,7 +6,7 @@ This is a stored format. Add fields with defaults; never change or remove one.
 import hashlib
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -95,16 +95,16 @@ def samples_of_table(columns: Sequence[object], data: Iterable[Sequence[object]]
     ]
 
 
-def fitted_sample(row: Mapping[Any, Any]) -> Sample:
+def fitted_sample(row: Mapping[Any, Any], mask: Callable[[str], str] = str) -> Sample:
     """The row as plain data within the limits. If it is too large, its longest texts lose their middles."""
     columns = dict(islice(row.items(), limits.MAX_SAMPLE_COLUMNS))
     room = limits.MAX_SAMPLE_BYTES
-    while len(msgspec.msgpack.encode(fitted := _plain(columns, room, 1))) > limits.MAX_SAMPLE_BYTES:
+    while len(msgspec.msgpack.encode(fitted := _plain(columns, room, 1, mask))) > limits.MAX_SAMPLE_BYTES:
         room = room * 3 // 4
     return dict(fitted)
 
 
-def _plain(value: Any, room: int, depth: int) -> Any:
+def _plain(value: Any, room: int, depth: int, mask: Callable[[str], str]) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, float):
@@ -113,10 +113,10 @@ def _plain(value: Any, room: int, depth: int) -> Any:
         return int(value)
     if isinstance(value, Mapping) and depth < limits.MAX_SAMPLE_NESTING:
         pairs = islice(value.items(), room)
-        return {_shortened(str(key), room): _plain(item, room, depth + 1) for key, item in pairs}
+        return {_shortened(str(key), room): _plain(item, room, depth + 1, mask) for key, item in pairs}
     if isinstance(value, list | tuple) and depth < limits.MAX_SAMPLE_NESTING:
-        return [_plain(item, room, depth + 1) for item in value[:room]]
-    return _shortened(value.decode(errors="replace") if isinstance(value, bytes) else str(value), room)
+        return [_plain(item, room, depth + 1, mask) for item in value[:room]]
+    return _shortened(mask(value.decode(errors="replace") if isinstance(value, bytes) else str(value)), room)
 
 
 def _shortened(text: str, room: int) -> str:

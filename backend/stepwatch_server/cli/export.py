@@ -24,6 +24,7 @@ from stepwatch_server.cli import tables
 @click.option(
     "--current", is_flag=True, help="As charted: restarts resolved, each metric from its lowest rank."
 )
+@click.option("--media", is_flag=True, help="Samples, histograms and console lines, in place of points.")
 @click.option("--rank", type=click.IntRange(min=0), help="Only this rank.")
 @click.option("--attempt", type=click.IntRange(min=1), help="Only this attempt; 1 is the oldest.")
 @tables.url_option
@@ -35,6 +36,7 @@ def command(
     metrics: tuple[str, ...],
     times: bool,
     current: bool,
+    media: bool,
     rank: int | None,
     attempt: int | None,
     url: str | None,
@@ -53,8 +55,12 @@ def command(
         "rank": rank,
         "attempt": attempt,
     }
+    if media and (params["format"] == "csv" or metrics or times or current or rank is not None or attempt):
+        raise click.UsageError("--media gives everything, as JSON Lines, and takes no option but --output")
     with tables.server_errors_as_messages():
-        pieces = Transport(url).download(f"runs/{quote(run, safe='')}/export", params)
+        path = f"runs/{quote(run, safe='')}"
+        route = (f"{path}/media/export", None) if media else (f"{path}/export", params)
+        pieces = Transport(url).download(*route)
         if output is None:
             for piece in pieces:
                 click.echo(piece, nl=False)

@@ -64,8 +64,9 @@ def _report(outcome: "Outcome") -> None:
     label = outcome.run or outcome.folder.name
     if outcome.deletion:
         click.echo(f"{label}: dropped, since {outcome.deletion}")
-    elif outcome.points or not outcome.problems:
+    elif outcome.points or outcome.media or not outcome.problems:
         note = "; its trainer may still be running, so its spool stays" if outcome.is_live else ""
-        click.echo(f"{label}: {outcome.points:,} new points sent{note}")
+        what = "samples, histograms and lines" if outcome.media else "points"
+        click.echo(f"{label}: {outcome.media or outcome.points:,} new {what} sent{note}")
     for problem in outcome.problems:
         click.echo(f"{label}: {problem}", err=True)

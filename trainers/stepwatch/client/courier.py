@@ -12,7 +12,7 @@ from stepwatch import wire
 from stepwatch.client.notes import Contact
 from stepwatch.client.notices import Notices
 from stepwatch.client.pieces import frames_of_pieces, halves_of, piece_of
-from stepwatch.client.records import Entry, Kind, Origin
+from stepwatch.client.records import MESSAGES, Entry, Kind, Origin
 from stepwatch.client.spool import Spool
 from stepwatch.client.transport import Refused, Transport, Unreachable
 
@@ -36,6 +36,7 @@ class Courier:
         self, transport: Transport, origin: Origin, root: Path, notices: Notices, *, takes_over: bool = False
     ) -> None:
         self.points_stored = 0
+        self.media_stored = 0
         self.refusals = 0
         self.deletion: str | None = None  # the server's word that the run is gone; its data is then dropped
         self._transport = transport
@@ -89,6 +90,12 @@ class Courier:
             self._expect("id", self._transport.send("PUT", self._path, entry.payloads[0], "application/json"))
         elif entry.kind == Kind.EVENT:
             self._transport.send("POST", f"{self._path}/events", entry.payloads[0], "application/json")
+        elif entry.kind == Kind.MEDIA:
+            reply = self._transport.send(
+                "POST", f"{self._path}/media", entry.payloads[0], wire.CONTENT_TYPE, "gzip"
+            )
+            self._expect("stored", reply)
+            self.media_stored += reply["stored"]
         else:
             return self._send_batch(entry)
         return None
@@ -142,7 +149,7 @@ class Courier:
                 "refused-limit", f"{self._refused.folder} is full; refused data is now dropped"
             )
             return
-        if entry.kind in (Kind.UPDATE, Kind.EVENT):
+        if entry.kind in MESSAGES:
             self._refused.add_message(entry.kind, entry.payloads[0])
         else:
             for part in self._unsent[1]:

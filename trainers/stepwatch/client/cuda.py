@@ -58,21 +58,35 @@ def snapshot(scalars: Mapping[str, torch.Tensor]) -> tuple[list[str], list[Slot]
     groups: dict[tuple[int, torch.dtype], list[str]] = {}
     for name, scalar in scalars.items():
         groups.setdefault((scalar.get_device(), scalar.dtype), []).append(name)
-    on_gpu = any(device >= 0 for device, _ in groups)
-    if on_gpu and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError("log() was called during a CUDA graph's capture; call it after each replay")
+    if any(device >= 0 for device, _ in groups):
+        _refuse_during_capture()
 
     names: list[str] = []
     slots = []
     with torch.no_grad():
         # One stack per dtype: mixed dtypes cost a kernel per tensor, and promotion rounds large integers.
         for group in groups.values():
-            stacked = torch.stack([scalars[name] for name in group]).double()
-            slot = _acquire(len(group), pinned=on_gpu)
-            slot.tensor.copy_(stacked, non_blocking=True)
+            slots.append(_copy(torch.stack([scalars[name] for name in group]).double()))
             names += group
-            slots.append(slot)
     return names, slots
+
+
+def snapshot_vector(vector: torch.Tensor) -> Slot:
+    """Start copying a short float64 tensor of one dimension."""
+    if vector.get_device() >= 0:
+        _refuse_during_capture()
+    return _copy(vector)
+
+
+def _refuse_during_capture() -> None:
+    if torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("log() was called during a CUDA graph's capture; call it after each replay")
+
+
+def _copy(vector: torch.Tensor) -> Slot:
+    slot = _acquire(len(vector), pinned=vector.get_device() >= 0)
+    slot.tensor.copy_(vector, non_blocking=True)
+    return slot
 
 
 def _acquire(width: int, *, pinned: bool) -> Slot:

@@ -108,5 +108,5 @@ class Follower:
         del self._relays[outcome.folder]
         if outcome.problems:
             self._given_up.add(outcome.folder)
-        if outcome.points or outcome.problems or outcome.deletion:
+        if outcome.points or outcome.media or outcome.problems or outcome.deletion:
             self._on_done(outcome)

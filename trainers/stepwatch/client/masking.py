@@ -80,9 +80,13 @@ class Masker:
         self._known = sorted(long_enough, key=len, reverse=True)
 
     def text(self, text: str) -> str:
+        return mask_text(self.known(text))
+
+    def known(self, text: str) -> str:
+        """Only this process's own secrets: for a model's output, which may look like anything."""
         for secret in self._known:
             text = text.replace(secret, MASK)
-        return mask_text(text)
+        return text
 
     def command(self, arguments: Iterable[str]) -> str:
         """A command line, with `--api-key X`, `--api-key=X` and `api.key=X` masked."""

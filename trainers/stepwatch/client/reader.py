@@ -93,6 +93,12 @@ class Reader:
             rows.append(row)
         return rows
 
+    def samples(self, run: str, name: str | None = None, step: int | None = None) -> list[dict[str, Any]]:
+        """A table's rows with their `step`: by default the first table's, at its latest step."""
+        params = {"name": name, "step": step}
+        reply = self._transport.request("GET", f"runs/{quote(run, safe='')}/samples", params=params)
+        return [{"step": reply["step"], **row} for row in reply["rows"]]
+
 
 def _with_floats(run: dict[str, Any]) -> dict[str, Any]:
     """JSON carries a last value that is not finite as text."""

@@ -15,6 +15,7 @@ import msgspec
 
 SIGNATURE = b"stepwatch spool 1\n"
 SUFFIX = ".spool"
+MEDIA_WRITER = "-media"  # ends the id of a writer of samples, histograms and console lines
 
 _MARKER = b"\xf5SW\x1e"  # lets a reader find the next record after damage
 _FRONT = struct.Struct("<4sI")  # marker, CRC-32 of the fields and the payload
@@ -29,6 +30,10 @@ class Kind(enum.IntEnum):
     UPDATE = 4  # JSON body for PUT runs/{id}
     EVENT = 5  # JSON body for POST runs/{id}/events
     END = 6  # the writer has finished
+    MEDIA = 7  # gzipped msgpack of a media.MediaBatch
+
+
+MESSAGES = (Kind.UPDATE, Kind.EVENT, Kind.MEDIA)  # each is a request's whole body
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -66,7 +71,7 @@ class Record(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """What one request carries: an update, an event, or the pieces of a batch."""
+    """What one request carries: a message, or the pieces of a batch."""
 
     kind: int  # PIECE if the batch is not marked as frozen
     seq: int
@@ -112,7 +117,7 @@ def entries_of(records: Iterable[Record]) -> Iterator[Entry]:
         if growing and seq != growing.seq:
             yield growing._replace(kind=Kind.LAST_PIECE)
             growing = None
-        if kind in (Kind.UPDATE, Kind.EVENT):
+        if kind in MESSAGES:
             yield Entry(kind, seq, batch, [payload])
         elif kind in (Kind.PIECE, Kind.LAST_PIECE):
             if payload:

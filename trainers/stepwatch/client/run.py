@@ -5,31 +5,36 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal
 
-from stepwatch.client import exits, launch, launchers, notes, slurm
+from stepwatch.client import exits, launch, launchers, notes, samples, slurm
 from stepwatch.client.control import Control, Request
 from stepwatch.client.courier import new_writer_id
 from stepwatch.client.exits import Ending
 from stepwatch.client.gpu import GpuSampler
+from stepwatch.client.histogram import Histogram
+from stepwatch.client.lane import Lane
 from stepwatch.client.masking import Masker
+from stepwatch.client.media_recorder import MediaRecorder
 from stepwatch.client.metadata import ConfigCleaner
 from stepwatch.client.notes import Contact, Report
 from stepwatch.client.notices import Notices
 from stepwatch.client.recorder import Recorder
-from stepwatch.client.records import Origin
+from stepwatch.client.records import MEDIA_WRITER, Origin
 from stepwatch.client.sender import Sender
 from stepwatch.client.spool import Spool
-from stepwatch.client.text import clean_text
+from stepwatch.client.text import clean_name, clean_text
 from stepwatch.client.transport import Transport
 from stepwatch.client.values import Packer, step_of
+from stepwatch.media import Lines
 
 _FINISH_SECONDS = 60.0
 _REQUEST_SECONDS = 30.0
+_MEDIA_SHARE = 4  # samples get a spool of their own, this many times smaller
 _FINAL_STATUSES = ("finished", "failed", "stopped")
 
 
@@ -55,14 +60,15 @@ class Run:
         self._masker = Masker(settings.token)
         self._configs = ConfigCleaner(self._masker, notices)
         self._chosen_settings: set[str] = set()
-        self._packer = Packer(notices)
+        self._packer = Packer(notices, self._log_histogram)
         self._control = Control(notices)
         self._step = -1
         self._expected_ending: Ending | None = None
         self._finished = False
         self._recorder: Recorder | None = None  # started on first use, as again in a forked child
+        self._media: MediaRecorder | None = None  # likewise
         self._starting = threading.RLock()
-        self._closing: Recorder | None = None
+        self._closing: list[Lane] = []
 
     def __repr__(self) -> str:
         return f"<stepwatch.Run {self.url}>"
@@ -72,14 +78,14 @@ class Run:
         return Run, (self._identity._replace(is_guest=True), replace(self._settings, token=None), Notices())
 
     def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        """Record numbers, NumPy or torch scalars, or dicts of them. `step` defaults to the last plus 1."""
+        """Record numbers, scalar tensors, Histograms, or dicts of them. `step` defaults to the next."""
         try:
             if step is None:
                 step = self._step + 1
             elif type(step) is not int or not -0x8000_0000_0000_0000 <= step <= 0x7FFF_FFFF_FFFF_FFFF:
                 step = self._checked_step(step)
             if recorder := self._recorder or self._start():
-                names, values = self._packer.pack(metrics)
+                names, values = self._packer.pack(metrics, step)
                 self._step = step
                 if names:
                     recorder.add_row(names, step, values)
@@ -88,6 +94,14 @@ class Run:
                 self._notices.failed("log()", error)
             else:
                 self._notices.once("log", f"log() takes a dict of metrics, not a {type(metrics).__name__}")
+
+    def log_samples(self, name: str, rows: Iterable[Mapping[str, Any]], step: int | None = None) -> None:
+        """Record what a model wrote, as a dict for each sample. `step` defaults to the last step logged."""
+        with self._notices.contain("log_samples()"):
+            if media := self._media or self._start_media():
+                media.add_samples(
+                    clean_name(str(name)) or "samples", self._step_or_last(step), samples.pack(rows)
+                )
 
     def annotate(self, text: str, step: int | None = None) -> None:
         """Mark the charts, by default at the last step logged."""
@@ -171,18 +185,41 @@ class Run:
                 self._recorder = self._new_recorder(is_host=not self._identity.is_guest)
         return self._recorder
 
+    def _start_media(self) -> MediaRecorder | None:
+        with self._starting:
+            if self._media is None and self._start():
+                limit = self._settings.spool_limit // _MEDIA_SHARE
+                spool, sender = self._new_spool(new_writer_id() + MEDIA_WRITER, limit, "none")
+                self._media = MediaRecorder(spool, sender, self._notices, self._masker)
+        return self._media
+
     def _new_recorder(self, *, is_host: bool) -> Recorder:
+        contact: Contact = "none" if not is_host else "poll" if self._identity.wrapper else "heartbeat"
+        spool, sender = self._new_spool(new_writer_id(), self._settings.spool_limit, contact)
+        sampler = GpuSampler(launchers.local_rank()) if is_host and self._settings.gpu_metrics else None
+        return Recorder(spool, sender, self._notices, sampler)
+
+    def _new_spool(self, writer: str, limit: int, contact: Contact) -> tuple[Spool, Sender]:
         settings, notices = self._settings, self._notices
-        run_id, rank, launch_key, launch_time, _, wrapper = self._identity
-        origin = Origin(
-            run_id, settings.url, new_writer_id(), socket.gethostname(), rank, launch_key, launch_time
-        )
-        spool = Spool(settings.spool_root, origin, notices, settings.spool_limit)
+        run_id, rank, launch_key, launch_time, *_ = self._identity
+        origin = Origin(run_id, settings.url, writer, socket.gethostname(), rank, launch_key, launch_time)
+        spool = Spool(settings.spool_root, origin, notices, limit)
         transport = Transport(settings.url, settings.token, timeout=_REQUEST_SECONDS)
-        contact: Contact = "none" if not is_host else "poll" if wrapper else "heartbeat"
-        sender = Sender(spool, transport, notices, self._control.receive, contact)
-        sampler = GpuSampler(launchers.local_rank()) if is_host and settings.gpu_metrics else None
-        return Recorder(spool, sender, notices, sampler)
+        return spool, Sender(spool, transport, notices, self._control.receive, contact)
+
+    def _take_lanes(self) -> list[Lane]:
+        """Those that are open. Whatever is logged next starts new ones."""
+        lanes: list[Lane] = [lane for lane in (self._recorder, self._media) if lane is not None]
+        self._recorder = self._media = None
+        return lanes
+
+    def _log_histogram(self, name: str, step: int, histogram: Histogram) -> None:
+        if media := self._media or self._start_media():
+            media.add_histogram(clean_name(name) or "histogram", step, histogram._pack())
+
+    def _log_lines(self, lines: Lines) -> None:
+        if media := self._media or self._start_media():
+            media.add_lines(lines, self._step_or_last(None))
 
     def _tell_wrapper(self, ending: Ending | None = None) -> bool:
         """Returns whether a `stepwatch run` is there to hear it."""
@@ -205,9 +242,11 @@ class Run:
         self._update(config=self._configs.clean(rest))
 
     def _add_event(self, kind: str, text: str, step: int | None) -> None:
-        step = max(self._step, 0) if step is None else self._checked_step(step)
         if recorder := self._recorder or self._start():
-            recorder.add_event(kind, step, clean_text(self._masker.text(text)))
+            recorder.add_event(kind, self._step_or_last(step), clean_text(self._masker.text(text)))
+
+    def _step_or_last(self, step: int | None) -> int:
+        return max(self._step, 0) if step is None else self._checked_step(step)
 
     def _checked_step(self, step: object) -> int:
         try:
@@ -244,9 +283,9 @@ class Run:
         old, self._expected_ending = self._recorder, None
         if old is not None:
             self._record_ending(old, ending)
-            old.close(_FINISH_SECONDS)
         self._identity = self._identity._replace(launch=launch_key, launch_time=time.time())
-        self._recorder = None
+        for lane in self._take_lanes():
+            lane.close(_FINISH_SECONDS)
         self._start()
 
     # The rest serves exits.py.
@@ -255,18 +294,19 @@ class Run:
         if self._finished:
             return
         self._finished = True
-        self._closing, self._recorder = self._recorder, None
-        if self._closing is not None:
+        recorder, self._closing = self._recorder, self._take_lanes()
+        if recorder is not None:
             ending = self._ending(ending)
             with self._notices.contain("finish()"):
                 launch.withdraw_offer(self._identity)
-                self._record_ending(self._closing, ending, **more)
-            self._closing.close(timeout, hurried=ending.status == "failed")
+                self._record_ending(recorder, ending, **more)
+            for lane in self._closing:
+                lane.close(timeout, hurried=ending.status == "failed")
 
     def _await_finish(self) -> None:
-        if self._closing is not None:
-            self._closing.wait_closed()
-        self._closing = None
+        for lane in self._closing:
+            lane.wait_closed()
+        self._closing = []
         exits.forget(self)
 
     def _expect_ending(self, ending: Ending) -> None:
@@ -276,6 +316,8 @@ class Run:
             if ending.status == "failed":  # other threads may keep a crashed process from exiting
                 self._record_ending(self._recorder, ending)
             self._recorder.hurry(timeout=1.0)
+        if self._media is not None:
+            self._media.flush(timeout=0.5)
 
     def _correct_ending(self, ending: Ending) -> None:
         with self._notices.contain("reporting the failure"):
@@ -286,9 +328,8 @@ class Run:
 
     def _leave_to_parent(self) -> None:
         """In a forked child: the threads are gone, and what was queued is the parent's to send."""
-        for recorder in (self._recorder, self._closing):
-            if recorder is not None:
-                recorder.spool.close_files()
-        self._recorder = self._closing = None
+        for lane in (*self._take_lanes(), *self._closing):
+            lane.spool.close_files()
+        self._closing = []
         self._starting = threading.RLock()
         self._identity = self._identity._replace(is_guest=True)

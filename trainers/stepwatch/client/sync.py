@@ -27,6 +27,7 @@ class Outcome:
     folder: Path
     run: str | None = None
     points: int = 0  # newly stored
+    media: int = 0  # samples, histograms and lines, likewise
     is_live: bool = False  # its writer may still be running, so it was left in place
     deletion: str | None = None  # the server's word that the run is gone
     problems: list[str] = field(default_factory=list)
@@ -76,7 +77,8 @@ class Backlog:
     def close(self, is_sent: bool) -> None:
         """Complete the outcome, and remove the spool if nothing in it is needed any more."""
         outcome, courier = self.outcome, self.courier
-        outcome.points, outcome.deletion = courier.points_stored, courier.deletion
+        outcome.points, outcome.media = courier.points_stored, courier.media_stored
+        outcome.deletion = courier.deletion
         refused_are_safe = courier.close()
         if courier.refusals:
             outcome.problems.append(f"the server refused {courier.refusals:,} of its requests")
@@ -113,7 +115,8 @@ def find_spools(root: Path) -> list[Path]:
     for path in [*root.glob(f"*{records.SUFFIX}"), *root.glob(f"*/*{records.SUFFIX}")]:
         if path.stem.isdigit() and path.parent != root / REFUSED_FOLDER:
             written[path.parent] = min(written.get(path.parent, time.time()), _modified(path))
-    return sorted(written, key=written.__getitem__)
+    # Points first: they name the run, and a page may be waiting on them.
+    return sorted(written, key=lambda folder: (folder.name.endswith(records.MEDIA_WRITER), written[folder]))
 
 
 def _sync_spool(

@@ -78,9 +78,9 @@ class Transport:
         reply: dict[str, Any] = self.send("POST", path, msgspec.msgpack.encode(batch), wire.CONTENT_TYPE)
         return reply
 
-    def send(self, method: str, path: str, body: bytes | None, content_type: str) -> Any:
+    def send(self, method: str, path: str, body: bytes | None, content_type: str, encoding: str = "") -> Any:
         """Like `request`, for a body that is encoded already."""
-        content = b"".join(self._open(method, path, body, content_type))
+        content = b"".join(self._open(method, path, body, content_type, encoding))
         try:
             return msgspec.json.decode(content) if content else None
         except msgspec.DecodeError:
@@ -91,9 +91,13 @@ class Transport:
         """The body of a GET, piece by piece. A refusal is raised at once, before the first piece."""
         return self._open("GET", _with_query(path, params), None, "")
 
-    def _open(self, method: str, path: str, body: bytes | None, content_type: str) -> Iterator[bytes]:
+    def _open(
+        self, method: str, path: str, body: bytes | None, content_type: str, encoding: str = ""
+    ) -> Iterator[bytes]:
         try:
-            head = _head_of(self.url, self._token, method, path, "" if body is None else content_type)
+            head = _head_of(
+                self.url, self._token, method, path, "" if body is None else content_type, encoding
+            )
             connection = self._borrow_connection()
         except ValueError:
             raise Unreachable(f"cannot use {self.url}: the URL or the token is malformed") from None
@@ -137,7 +141,7 @@ class Transport:
 
 
 @lru_cache(maxsize=64)  # a sender makes the same few requests all night
-def _head_of(server: str, token: str, method: str, path: str, content_type: str) -> bytes:
+def _head_of(server: str, token: str, method: str, path: str, content_type: str, encoding: str) -> bytes:
     url = urlsplit(server)
     target = quote(f"{url.path}/api/v1/{path.lstrip('/')}", safe=string.punctuation)
     lines = [f"{method} {target} HTTP/1.1", f"Host: {url.netloc}", "User-Agent: stepwatch"]
@@ -145,6 +149,8 @@ def _head_of(server: str, token: str, method: str, path: str, content_type: str)
         lines.append(f"Authorization: Bearer {token}")
     if content_type:
         lines.append(f"Content-Type: {content_type}")
+    if encoding:
+        lines.append(f"Content-Encoding: {encoding}")
     if not all(map(str.isprintable, lines)):
         raise ValueError("a line break or another control character")
     return "".join(f"{line}\r\n" for line in lines).encode("latin-1")

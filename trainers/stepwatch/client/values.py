@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from stepwatch import limits
+from stepwatch.client.histogram import Histogram
+from stepwatch.client.in_flight import InFlight
 from stepwatch.client.notices import Notices
 from stepwatch.client.pieces import Names
 from stepwatch.client.text import clean_name
@@ -19,37 +21,18 @@ if TYPE_CHECKING:
 _MAX_CACHED_NAMES = 200_000  # over all layouts, for a trainer that logs a new mix of keys at every step
 
 
-class InFlight:
-    """A row's values, of which the last ones are still on their way from a GPU."""
-
-    __slots__ = ("_slots", "on_host")
-
-    def __init__(self, on_host: bytes, slots: "list[Slot]") -> None:
-        self.on_host = on_host
-        self._slots = slots
-
-    def collect(self) -> bytes | None:
-        """All the values, or None if some have not landed. Succeeds only once."""
-        if not all(slot.has_landed() for slot in self._slots):
-            return None
-        return b"".join([self.on_host, *(slot.release() for slot in self._slots)])
-
-    def discard(self) -> None:
-        for slot in self._slots:
-            slot.abandon()
-
-
 class Packer:
     """Packs one run's rows, and keeps its metric names within the server's limits."""
 
-    def __init__(self, notices: Notices) -> None:
+    def __init__(self, notices: Notices, on_histogram: Callable[[str, int, Histogram], None]) -> None:
         self._notices = notices
+        self._on_histogram = on_histogram
         self._plain_types: set[type] = {float, int, bool}  # NumPy's scalars join on first sight
         self._layouts: dict[tuple[Any, ...], tuple[Names, Callable[..., bytes]]] = {}
         self._cached_names = 0
         self._known_names: set[str] = set()
 
-    def pack(self, metrics: Mapping[Any, Any]) -> tuple[Names, bytes | InFlight]:
+    def pack(self, metrics: Mapping[Any, Any], step: int) -> tuple[Names, bytes | InFlight]:
         layout = self._layouts.get(tuple(metrics))
         values = metrics.values()
         if layout is not None and self._plain_types.issuperset(map(type, values)):
@@ -57,12 +40,12 @@ class Packer:
                 return layout[0], layout[1](*values)
             except (struct.error, OverflowError):
                 pass  # an int beyond float64
-        return self._pack_anything(metrics)
+        return self._pack_anything(metrics, step)
 
-    def _pack_anything(self, metrics: Mapping[Any, Any]) -> tuple[Names, bytes | InFlight]:
+    def _pack_anything(self, metrics: Mapping[Any, Any], step: int) -> tuple[Names, bytes | InFlight]:
         on_host: dict[str, float] = {}
         on_gpu: dict[str, Any] = {}
-        self._gather(metrics, "", on_host, on_gpu, depth=0)
+        self._gather(metrics, "", step, on_host, on_gpu, depth=0)
         gpu_names: list[str] = []
         slots: list[Slot] = []
         if on_gpu:
@@ -88,6 +71,7 @@ class Packer:
         self,
         metrics: Mapping[Any, Any],
         prefix: str,
+        step: int,
         on_host: dict[str, float],
         on_gpu: dict[str, Any],
         depth: int,
@@ -99,9 +83,12 @@ class Packer:
                 if type(value) in self._plain_types:
                     number = _float_of(value)
                 elif isinstance(value, tensor_type):
-                    number = _scalar_of_tensor(value, tensor_type)
+                    number = scalar_of_tensor(value, tensor_type)
                 elif isinstance(value, Mapping) and depth < limits.MAX_NESTING:
-                    self._gather(value, f"{name}/", on_host, on_gpu, depth + 1)
+                    self._gather(value, f"{name}/", step, on_host, on_gpu, depth + 1)
+                    continue
+                elif isinstance(value, Histogram):
+                    self._on_histogram(name, step, value)
                     continue
                 elif value is None:
                     continue
@@ -118,7 +105,9 @@ class Packer:
             self._plain_types.add(type(value))
         elif hasattr(value, "shape"):
             if math.prod(value.shape) != 1:
-                raise TypeError(f"it has shape {tuple(value.shape)}; log a single number, such as its mean")
+                raise TypeError(
+                    f"it has shape {tuple(value.shape)}; log a single number or a Histogram of it"
+                )
             value = value.item()
         if not hasattr(value, "__float__") or isinstance(value, complex):
             raise TypeError(f"it is a {type(value).__name__}, not a number")
@@ -147,7 +136,7 @@ def _float_of(value: Any) -> float:
         return math.inf if value > 0 else -math.inf
 
 
-def _scalar_of_tensor(tensor: Any, plain_type: Any) -> Any:
+def scalar_of_tensor(tensor: Any, plain_type: Any) -> Any:
     """A float, or a CUDA tensor with no dimensions: reading that would wait for the GPU."""
     if type(tensor) is not plain_type and hasattr(tensor, "placements"):
         if not all(placement.is_replicate() for placement in tensor.placements):
@@ -155,7 +144,7 @@ def _scalar_of_tensor(tensor: Any, plain_type: Any) -> Any:
         tensor = tensor.to_local()
     if tensor.ndim:
         if tensor.numel() != 1:
-            raise TypeError(f"it has shape {tuple(tensor.shape)}; log a single number, such as its mean")
+            raise TypeError(f"it has shape {tuple(tensor.shape)}; log a single number or a Histogram of it")
         tensor = tensor.reshape(())
     return tensor if tensor.is_cuda else float(tensor.item())
 

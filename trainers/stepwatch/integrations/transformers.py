@@ -6,6 +6,7 @@ from typing import Any
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from stepwatch.client.run import Run
+from stepwatch.integrations._completions import Completions
 from stepwatch.integrations._session import Session, contained
 
 __all__ = ["StepwatchCallback"]
@@ -17,10 +18,12 @@ class StepwatchCallback(TrainerCallback):
     """`Trainer(..., callbacks=[StepwatchCallback(project="grpo")])`.
 
     Takes the options of `stepwatch.init`, or a run that you opened and will finish yourself.
+    Of a TRL trainer's completions, it records up to `max_completions` each time that the trainer logs.
     """
 
-    def __init__(self, run: Run | None = None, **options: Any) -> None:
+    def __init__(self, run: Run | None = None, *, max_completions: int = 128, **options: Any) -> None:
         self._session = Session(run, options)
+        self._completions = Completions(max_completions)
 
     @property
     def run(self) -> Run | None:
@@ -50,7 +53,19 @@ class StepwatchCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         if state.is_world_process_zero and kwargs.get("logs"):
-            self._session.reopen().log(kwargs["logs"], step=state.global_step)
+            run = self._session.reopen()
+            run.log(kwargs["logs"], step=state.global_step)
+            is_evaluation = any(name.startswith("eval_") for name in kwargs["logs"])
+            if rows := self._completions.take(state, is_evaluation):
+                run.log_samples(
+                    "eval_completions" if is_evaluation else "completions", rows, state.global_step
+                )
+
+    @contained
+    def on_optimizer_step(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._completions.note_training(state)
 
     @contained
     def on_step_end(

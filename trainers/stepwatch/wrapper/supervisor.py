@@ -19,6 +19,7 @@ from stepwatch.client.text import clean_text
 from stepwatch.logs.output import NewRows, OutputReader
 from stepwatch.logs.sink import Facts
 from stepwatch.wire import Row
+from stepwatch.wrapper.console import Console
 from stepwatch.wrapper.endings import judge_exit
 from stepwatch.wrapper.inbox import Inbox
 from stepwatch.wrapper.program import Program
@@ -71,6 +72,7 @@ class Supervisor:
         self._described: dict[str, object] = {}
         self._unread: queue.Queue[tuple[int, bytes]] = queue.Queue(_UNREAD_CHUNKS)
         self._tail = Tail()
+        self._console = Console(self._run._log_lines)
         self._has_ended = threading.Event()
         self._run._update(
             **labels_of(options.name, options.project, options.group, os.environ.get("STEPWATCH_OWNER")),
@@ -92,12 +94,14 @@ class Supervisor:
         looking.start()
         for chunk in self._program.output():
             self._tail.add(chunk[1])
+            self._console.add(*chunk)
             try:
                 self._unread.put_nowait(chunk)
             except queue.Full:
                 self._notices.once("flood", "the output comes too fast to read; some metrics may be missed")
         self._has_ended.set()
         looking.join(_LAST_LOOK_SECONDS)
+        self._console.send(is_last=True)
         last_error = self._readers[2].error() or self._readers[1].error()
         code = self._program.exit_code
         return self._finish(judge_exit(code, self._program.signalled, self._told, last_error), code)
@@ -115,6 +119,8 @@ class Supervisor:
             is_last = self._has_ended.wait(_LOOK_SECONDS)
             with self._notices.contain("hearing the program's client"):
                 self._hear_clients()
+            with self._notices.contain("recording the program's output"):
+                self._console.send(is_last)
             with self._notices.contain("reading the program's metrics"):
                 self._read_metrics(is_last)
             if not (is_last or self._has_client or self._told) and self._run.should_stop:

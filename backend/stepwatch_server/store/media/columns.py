@@ -38,7 +38,8 @@ def _by_name(types: tuple[tuple[str, type], ...]) -> Columns:
     numbers = [name for name, kind in types if kind in (int, float)]
     own = [name for name in texts if not any(map(_NOT_THE_MODELS.fullmatch, _words(name)))]
     # TRL gives each reward function a column under its own name, beside the advantage.
-    reward = _best(numbers, _REWARDS) or next((name for name in numbers if "reward" in _words(name)), None)
+    named = (name for word in ("reward", "advantage") for name in numbers if word in _words(name))
+    reward = _best(numbers, _REWARDS) or next(named, None)
     return Columns(_best(texts, _PROMPTS), _best(own, _OUTPUTS), reward)
 
 
