@@ -11,14 +11,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.scalar.summary_v2 import scalar_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 
 from stepwatch.logs import FORMATS, LogError, Restart, read_logs
+from stepwatch.logs.formats.events import EventReader
 from stepwatch.logs.parsing import Parser
 from stepwatch.logs.sink import Facts, Options, Sink
+from stepwatch.media import MediaBatch
 from stepwatch.wire import frames_of
+from stepwatch_server.ingest.media_validation import checked
 from tests.logs.support import EVENTS_HEADER, comparable, framed, scalar, write
 
 NAMES = st.lists(st.from_regex(r"m[a-z]{1,4}(/[a-zé损@_]{1,4})?", fullmatch=True), min_size=1, max_size=4)
@@ -199,6 +204,9 @@ PAYLOADS = [
     for summary in (
         scalar_pb("loss", 0.5),
         text_pb("hyperparameters", "|param|value|\n|-|-|\n|lr|0.1|"),
+        text_pb("said", [["### Sample 1\n**Input:** a", "b"]]),
+        histogram_pb("weights", [1.0, 2.0], buckets=2),
+        Summary(value=[Summary.Value(tag="h", histo={"max": 2, "bucket_limit": [1, 2], "bucket": [1, 1]})]),
         hparams_pb({"lr": 0.1, "name": "a", "on": True}, start_time_secs=1),
     )
 ]
@@ -210,6 +218,17 @@ def mutated_events(rng):
     for payload in payloads:
         payload[rng.randrange(len(payload))] = rng.randrange(256)
     return EVENTS_HEADER + b"".join(framed(bytes(payload)) for payload in payloads)
+
+
+@pytest.mark.parametrize("cases", [500, pytest.param(50_000, marks=pytest.mark.long)])
+def test_fuzzed_events_give_only_samples_and_histograms_that_the_server_takes(cases):
+    found = 0
+    for seed in range(cases):
+        reader = EventReader(sink := Sink("", Options(keeps_media=True), Facts()))
+        reader.feed(mutated_events(random.Random(seed)))
+        reader.close()
+        found += len(checked(MediaBatch([entry.media for entry in sink.take() if entry.media])).items)
+    assert found > cases / 4
 
 
 def mutated(rng):

@@ -130,7 +130,7 @@ def fitted_bins(
     name: str, step: int, edges: Sequence[float], counts: Sequence[float], time: float | None = None
 ) -> Bins | None:
     """Another program's histogram, without its empty ends and within the limits. None if it is malformed."""
-    if len(edges) != len(counts) + 1 or not all(0 <= count < math.inf for count in counts):
+    if len(edges) != len(counts) + 1 or not (min(counts, default=0) >= 0 and sum(counts) < 2**62):
         return None
     filled = [place for place, count in enumerate(counts) if count]
     if not filled:

@@ -92,6 +92,7 @@ def _show(group: "FileGroup", outcome: "Imported", destination: "Destination") -
     for run in outcome.runs:
         known = run.points_read - run.points_stored
         counts = f"{run.points_stored:,} new points" + (f", {known:,} already there" if known > 0 else "")
+        counts += f", {run.media_stored:,} samples and histograms" if run.media_stored else ""
         terminal.say(f"{run.name}: {counts}  {destination.transport.run_url(run.id)}")
     for note in outcome.notes:
         terminal.warn(f"{group.source}: {note}")

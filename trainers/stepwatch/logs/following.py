@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from stepwatch.client.transport import Refused
 from stepwatch.logs.discovery import FileGroup, Kind
@@ -20,7 +21,7 @@ _REST_PER_SECOND_REREADING = 4
 
 class Follower:
     def __init__(self, options: Options, destination: Destination, say: Callable[[str], None]) -> None:
-        self._options = options
+        self._options = replace(options, keeps_media=True)
         self._destination = destination
         self._say = say
         self._upload = GroupUpload(destination, follows=True)

@@ -1,7 +1,7 @@
 """Sending finished logs to the server."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from stepwatch.client.transport import Refused
@@ -26,7 +26,7 @@ def import_group(
     group: FileGroup, options: Options, destination: Destination, on_read: Callable[[int], None]
 ) -> Imported:
     """Raises what `destination.on_outage` raises, and Refused if the token is at fault."""
-    reader = RunReader(group, options, on_read)
+    reader = RunReader(group, replace(options, keeps_media=True), on_read)
     upload = GroupUpload(destination, follows=False)
     outcome = Imported()
     entries = reader.read(final=True)

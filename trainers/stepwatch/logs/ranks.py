@@ -13,6 +13,10 @@ class FileRanks:
     def __init__(self) -> None:
         self._ranks: dict[Sink, int] = {}
 
+    def of(self, file: Sink) -> int:
+        """0 for a file that has had no row."""
+        return self._ranks.get(file, 0)
+
     def mark(self, entry: Entry, file: Sink, files: Sequence[Sink]) -> Entry:
         if file not in self._ranks:
             # In the order of their names, which end in the host and the process id.

@@ -90,6 +90,9 @@ class RunReader:
         files = [stream.sink for _, stream in sorted(self._streams.items())]
         may_have_ranks = self.group.kind is Kind.EVENTS
         for entry, file in self._merged(final):
+            if entry.media:
+                yield entry._replace(rank=self._ranks.of(file))
+                continue
             if may_have_ranks:
                 entry = self._ranks.mark(entry, file, files)
             if (key := (entry.run, entry.rank)) not in self._finders:

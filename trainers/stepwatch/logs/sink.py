@@ -8,10 +8,12 @@ from stepwatch.client.text import clean_name
 from stepwatch.limits import MAX_RANK
 from stepwatch.logs import endings
 from stepwatch.logs.values import step_of
+from stepwatch.media import Item
 from stepwatch.wire import Row
 
 _MAX_NOTES = 20
 _SKIPS_SHOWN = 3
+_MOST_MEDIA_HELD = 1000
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Options:
     format: str | None = None
     step_key: str | None = None
     discovered: bool = False  # found in a folder, where it may as well be a data set
+    keeps_media: bool = False  # samples and histograms, which the rules alone have no use for
 
 
 class Origin(NamedTuple):
@@ -45,6 +48,7 @@ class Entry(NamedTuple):
     rank: int = 0
     is_added: bool = False  # the readers that wrote version 1 ledgers passed over it
     purges_from: int | None = None  # with `resumed`: all that was logged from this step on is void
+    media: Item | None = None  # with it, the row is empty, and only gives it a place
 
 
 @dataclass
@@ -90,6 +94,7 @@ class Sink:
         self.exit_code = 0  # the job's, if the log tells it
         self._last_row_line = 0
         self._entries: list[Entry] = []
+        self._media: list[Item] = []
         self.names: set[str] = set()  # of the metrics so far
 
     @property
@@ -123,6 +128,19 @@ class Sink:
             row, rank = Row(step, metrics, time), origin.rank if origin else 0
             self.span = (self.span[0] if self.span else row, row)
             self._entries.append(Entry(row, run, resumed, origin, rank, is_added, purges_from))
+            self.release_media()
+
+    def add_media(self, item: Item) -> None:
+        """It waits for the file's next row, which may show that a new attempt has begun."""
+        self._media.append(item)
+        if len(self._media) >= _MOST_MEDIA_HELD:
+            self.release_media()
+
+    def release_media(self) -> None:
+        if self._media:
+            place = self.span[1]._replace(metrics={}) if self.span else Row(0, {}, self._media[-1].time)
+            self._entries += [Entry(place, media=item) for item in self._media]
+            self._media = []
 
     def take(self) -> list[Entry]:
         entries, self._entries = self._entries, []

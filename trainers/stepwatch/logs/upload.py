@@ -3,16 +3,21 @@
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar
 
+import msgspec
+
+from stepwatch import media, wire
 from stepwatch.client.masking import Masker
 from stepwatch.client.metadata import ConfigCleaner
 from stepwatch.client.notices import Notices
 from stepwatch.client.spool import default_root
 from stepwatch.client.text import clean_name, clean_text, digest
-from stepwatch.client.transport import Transport, Unreachable
+from stepwatch.client.transport import Refused, Transport, Unreachable
 from stepwatch.logs.discovery import FileGroup, Kind
 from stepwatch.logs.endings import Failure
 from stepwatch.logs.files import is_pipe
@@ -24,6 +29,8 @@ Source = Literal["import", "watch"]
 T = TypeVar("T")
 
 _BATCH_POINTS = 20_000
+_BATCH_MEDIA = 256
+_MAX_EARLY_MEDIA = 10_000
 _MAX_REPEATED_ROWS = 1000
 _SOURCE_REMINDER_SECONDS = 30
 
@@ -57,6 +64,7 @@ class RunUpload:
         self.name = clean_name(destination.name or first.run or facts.name or group.name)
         self.points_read = 0
         self.points_stored = 0
+        self.media_stored = 0
         self.last_step = first.row.step
         self._destination = destination
         self._group = group
@@ -75,6 +83,8 @@ class RunUpload:
         self._purges: dict[Launch, int] = {}
         self._rows: dict[int, list[Row]] = {}  # by rank
         self._points = 0
+        self._media: list[Entry] = []
+        self._tables: dict[int, media.Tables] = {}  # by rank, in this launch
         self._last_sent: dict[int, list[Row]] = {}
         self._described: dict[str, Any] = {}
         self._described_at = 0.0
@@ -89,7 +99,13 @@ class RunUpload:
     def rewind(self) -> None:
         self.ledger.rewind()
         self._launch, self._rows, self._points, self._last_sent = None, {}, 0, {}
-        self._in_turn, self._turns = [], {}
+        self._in_turn, self._turns, self._media = [], {}, []
+
+    def add_media(self, entry: Entry) -> None:
+        """It belongs to the launch of the row before it."""
+        self._media.append(entry)
+        if len(self._media) >= _BATCH_MEDIA:
+            self.flush()
 
     def add(self, entry: Entry) -> None:
         # Version 1 stored all event files as rank 0, under a key from the first row of the run's own folder.
@@ -98,7 +114,7 @@ class RunUpload:
         launch = None if waits_for_key else self._launch_of(entry)
         if launch is not self._launch:
             self.flush()
-            self._launch, self._last_sent, self._status = launch, {}, None
+            self._launch, self._last_sent, self._status, self._tables = launch, {}, None, {}
         if launch and entry.resumed and entry.purges_from is not None:
             self._purges[launch] = max(entry.purges_from, 0)
         self._rows.setdefault(0 if is_as_before else entry.rank, []).append(entry.row)
@@ -108,7 +124,7 @@ class RunUpload:
             self.flush()
 
     def flush(self) -> None:
-        if not self._rows or self._launch is None:
+        if not (self._rows or self._media) or self._launch is None:
             return
         if self.source == "watch":
             self.ledger.note_live()
@@ -119,6 +135,9 @@ class RunUpload:
             del self._rows[rank]
         self.points_read += self._points
         self._points = 0
+        entries, self._media = self._media, []
+        for rank in sorted({entry.rank for entry in entries}):
+            self._send_media([e.media for e in entries if e.media and e.rank == rank], rank, self._launch)
 
     def report(self, status: Literal["running", "finished"] | Failure) -> None:
         self.flush()
@@ -139,6 +158,27 @@ class RunUpload:
         reply = self._destination.patiently(lambda: self._destination.transport.send_batch(self.id, batch))
         self.points_stored += reply["stored"]
         self._last_sent[rank] = [row for row in rows[-_MAX_REPEATED_ROWS:] if row.step == rows[-1].step]
+
+    def _send_media(self, items: list[media.Item], rank: int, launch: Launch) -> None:
+        tables = self._tables.setdefault(rank, media.Tables())
+        parts = [
+            part
+            for item in items
+            for part in (tables.parts_of(item) if isinstance(item, media.Samples) else [item])
+        ]
+        post = partial(self._destination.transport.send, "POST", f"runs/{self.id}/media")
+        for first, end in media.stretches(
+            (len(msgspec.msgpack.encode(part)) for part in parts), media.PART_BYTES
+        ):
+            body = msgspec.msgpack.encode(
+                media.MediaBatch(parts[first:end], rank, launch.key, launch.time, True)
+            )
+            try:
+                self.media_stored += self._destination.patiently(partial(post, body, wire.CONTENT_TYPE))[
+                    "stored"
+                ]
+            except Refused as refusal:  # which must not cost the points that follow
+                self.facts.note("media", f"the server refused some samples or histograms: {refusal}")
 
     def _launch_of(self, entry: Entry) -> Launch:
         row = entry.row
@@ -193,14 +233,19 @@ class GroupUpload:
         self._follows = follows
         self.runs: dict[str, RunUpload] = {}
         self._destination = destination
+        self._early: deque[Entry] = deque(maxlen=_MAX_EARLY_MEDIA)  # it takes a row to make a run
 
     def rewind(self) -> None:
+        self._early.clear()
         for run in self.runs.values():
             run.rewind()
 
     def send(self, group: FileGroup, entries: Iterable[Entry], facts: Facts, is_live: bool) -> None:
         current: set[str] = set()
         for entry in entries:
+            if entry.media:
+                (self.runs[entry.run].add_media if entry.run in self.runs else self._early.append)(entry)
+                continue
             if entry.run not in current:
                 current.add(entry.run)
                 if entry.run not in self.runs:
@@ -211,6 +256,8 @@ class GroupUpload:
                 is_news = is_live or (self._follows and run.ledger.was_live)
                 run.source = "watch" if is_news else "import"
             self.runs[entry.run].add(entry)
+            while self._early:
+                self.runs[entry.run].add_media(self._early.popleft())
         self.flush()
 
     def flush(self) -> None:

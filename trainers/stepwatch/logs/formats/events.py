@@ -1,4 +1,4 @@
-"""TensorBoard event files: scalars in both styles, and settings logged as text or hyperparameters."""
+"""TensorBoard event files: scalars, text, histograms, and settings logged as text or hyperparameters."""
 
 import re
 import struct
@@ -6,6 +6,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from stepwatch import media
+from stepwatch.client.text import clean_name
+from stepwatch.logs.formats import event_media
 from stepwatch.logs.formats.messages import message_class
 from stepwatch.logs.formats.tfrecord import RecordSplitter
 from stepwatch.logs.sink import Sink
@@ -48,9 +51,10 @@ class EventReader:
                 self._sink.skip("a record that is no TensorBoard event")
 
     def pause(self) -> None:
-        """Whole records are never held back."""
+        self._sink.release_media()
 
     def close(self) -> None:
+        self.pause()
         if self._splitter.is_in_mid_record:
             self._sink.skip("the last record is cut off")
 
@@ -62,6 +66,8 @@ class EventReader:
                 metrics[tag + self._suffix] = value.simple_value
             elif (number := self._read_tensor(tag, value)) is not None:
                 metrics[tag + self._suffix] = number
+            elif self._sink.options.keeps_media:
+                self._read_media(tag, value, event.step, time_of(event.wall_time, earliest=1))
         if metrics:
             self._sink.add(
                 event.step,
@@ -86,6 +92,18 @@ class EventReader:
         elif plugin == b"text" and _SETTINGS_TAG.fullmatch(tag) and value.tensor.string_val:
             self._sink.facts.config.update(_settings_in(value.tensor.string_val[0].decode(errors="replace")))
         return None
+
+    def _read_media(self, tag: str, value: Any, step: int, time: float | None) -> None:
+        name, plugin = clean_name(tag.removesuffix("/text_summary")) or "summary", self._plugins[tag]
+        if plugin == b"text" and not _SETTINGS_TAG.fullmatch(tag.removeprefix("model_")):
+            self._sink.add_media(media.Samples(name, step, event_media.samples_in(value.tensor), time))
+        elif value.histo or plugin == b"histograms":
+            proto = value.histo
+            buckets = (
+                event_media.buckets_in_proto(proto) if proto else event_media.buckets_in_tensor(value.tensor)
+            )
+            if bins := buckets and media.fitted_bins(name, step, *buckets, time):
+                self._sink.add_media(bins)
 
 
 def _scalar_in(tensor: Any) -> float | None:

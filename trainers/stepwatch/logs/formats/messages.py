@@ -19,8 +19,15 @@ _MESSAGES = {
     "Value": {
         "tag": (1, "bytes"),
         "simple_value": (2, "float"),
+        "histo": (5, "bytes"),  # a Histogram, which is parsed only if it is wanted
         "tensor": (8, "Tensor"),
         "metadata": (9, "Metadata"),
+    },
+    "Histogram": {
+        "min": (1, "double"),
+        "max": (2, "double"),
+        "bucket_limit": (6, "*double"),
+        "bucket": (7, "*double"),
     },
     "Metadata": {"plugin_data": (1, "PluginData")},
     "PluginData": {"plugin_name": (1, "bytes"), "content": (2, "bytes")},
