@@ -88,10 +88,11 @@ def current(
         if with_rivals and attempt.outlived_from is not None and (beside := left_to.get(attempt.outlived_pk)):
             spans.append(StepRange(max(attempt.outlived_from, span.first, span.last + 1), beside.last))
         if own := by_attempt.get(attempt.pk):
-            segments[:0] = [
-                Segment(entry, kept) for entry in own for kept in spans if kept.first <= kept.last
-            ]
-            span = span.up_to(min(entry.first_step for entry in own) - 1)
+            first_step = min(entry.first_step for entry in own)
+            # Most attempts of a crash loop are superseded whole, and need not be read.
+            kept = [one for one in spans if max(one.first, first_step) <= one.last]
+            segments[:0] = [Segment(entry, one) for entry in own for one in kept]
+            span = span.up_to(first_step - 1)
         if attempt.resumed_from is not None:
             span = span.up_to(attempt.resumed_from - 1)
     return segments
