@@ -14,19 +14,25 @@ def slack():
         yield stand_in
 
 
-def _world_on(url, slack, monkeypatch):
-    with closing(Database(url)) as db, closing(World(db, slack, monkeypatch)) as world:
+def _world_on(url):
+    with Slack() as slack, closing(Database(url)) as db, closing(World(db, slack)) as world:
         yield world
 
 
-@pytest.fixture
-def world(tmp_path, slack, monkeypatch):
-    yield from _world_on(str(tmp_path / "stepwatch.db"), slack, monkeypatch)
+@pytest.fixture(scope="module")
+def shared_world(tmp_path_factory):
+    yield from _world_on(str(tmp_path_factory.mktemp("world") / "stepwatch.db"))
 
 
 @pytest.fixture
-def world_on_each(database_url, slack, monkeypatch):
-    yield from _world_on(database_url, slack, monkeypatch)
+def world(shared_world, monkeypatch):
+    return shared_world.begin(monkeypatch)
+
+
+@pytest.fixture
+def world_on_each(database_url, monkeypatch):
+    for fresh in _world_on(database_url):
+        yield fresh.begin(monkeypatch)
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from stepwatch_server.api.app import create_app
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.settings import Settings
 from stepwatch_server.store import outbox
+from stepwatch_server.store.schema import metadata
 
 TICK = 5
 LOST_AFTER = 12
@@ -29,21 +30,34 @@ ALARM_RULE = {
 
 
 class World:
-    def __init__(self, db, slack, monkeypatch):
+    def __init__(self, db, slack):
         self.now = time.time()
-        monkeypatch.setattr(time, "time", lambda: self.now)
         self.db = db
         self.slack = slack
-        self.replays_are_held = False
         self._app = create_app(Settings(lost_after=LOST_AFTER), db)
         self._client = TestClient(self._app, base_url="http://127.0.0.1/api/v1")
         self._loop = asyncio.new_event_loop()
         self._poster = posting.new_client()
         self._launches = 0
         self._replicas = []
-        self.restart()
         self.call("POST", "/channels", name="team", kind="webhook", url=slack.url)
+
+    def begin(self, monkeypatch):
+        """Take over the clock, with nothing left of the last test but the channel."""
+
+        def clear(tx):
+            for table in ("runs", "deletions", "rule_definitions"):
+                tx.execute(metadata.tables[table].delete())
+
+        self.db.write(clear)
+        self.now = max(self.now, time.time()) + 60
+        monkeypatch.setattr(time, "time", lambda: self.now)
+        self.slack.requests.clear()
+        self.slack.mend()
+        self.replays_are_held = False
+        self.restart()
         self.call("PUT", "/rules/alarm", **ALARM_RULE)
+        return self
 
     def close(self):
         self._loop.run_until_complete(self._poster.aclose())
