@@ -5,8 +5,10 @@ the findings.
 """
 
 import hashlib
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from math import isfinite
+from operator import attrgetter
 
 import msgspec
 
@@ -41,6 +43,8 @@ _CHART_ONLY_ROLES = frozenset(
 )
 _NO_SIGN_OF_HEALTH = ("nonfinite", "gpu_errors", "throughput_drop")  # their silence says little of training
 
+_BY_SERIES = attrgetter("metric", "rank")
+
 _StateKey = tuple[str, str | None, int | None]
 
 
@@ -60,6 +64,11 @@ class _Position(msgspec.Struct):
             return
         self.top_step = step
         self.distinct_steps += 1
+
+    def advance_over(self, steps: list[int]) -> None:
+        """The same as `advance` for each of these steps, which are in order and not the first."""
+        self.distinct_steps += len(set(steps[bisect_right(steps, self.top_step) :]))
+        self.top_step = max(self.top_step, steps[-1])
 
 
 class _Snapshot(msgspec.Struct):
@@ -219,8 +228,8 @@ class Engine:
             row += 1
             if not (self._custom or self._waiting or self._tracks.changed or self._changes_ahead()):
                 calm = layout.take_calm_rows(steps, values, row)
-                for step in steps[row : row + calm] * layout.moves_step:
-                    self._position.advance(step)
+                if calm and layout.moves_step:
+                    self._position.advance_over(steps[row : row + calm])
                 row += calm
 
     def _changes_ahead(self) -> list[int]:
@@ -270,9 +279,9 @@ class Engine:
             self._look_at(unblamed)
 
     def _look_at(self, due: list[Track]) -> None:
-        tracks = {id(track): track for track in (*due, *(monitor.track for monitor in self._waiting))}
+        tracks = {id(track): track for track in due + [monitor.track for monitor in self._waiting]}
         self._waiting = []
-        for track in sorted(tracks.values(), key=lambda track: (track.metric, track.rank)):
+        for track in sorted(tracks.values(), key=_BY_SERIES):
             for monitor in self._by_track.get(id(track), ()):
                 if track.stands_out or monitor.state.pending or monitor.state.episode is not None:
                     self._look(monitor)

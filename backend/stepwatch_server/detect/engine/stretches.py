@@ -1,12 +1,13 @@
 """A batch's rows in the order in which they were logged."""
 
-from array import array
-from collections.abc import Iterable, Iterator
-from itertools import groupby
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from stepwatch.wire import Frame
+
+_MOST_VALUES = 16_384  # unpacked at a time, since a float takes four times its bytes
 
 
 class Stretch(NamedTuple):
@@ -18,16 +19,34 @@ class Stretch(NamedTuple):
 
 
 def stretches_of(frames: Iterable[Frame]) -> Iterator[Stretch]:
-    whole: list[Stretch] = []
-    rows: list[tuple[int, int, int]] = []  # place in the batch, frame, place in the frame
-    for frame in frames:
-        places = array("I", frame.positions) or range(len(rows), len(rows) + len(frame))
-        rows += [(place, len(whole), row) for row, place in enumerate(places)]
-        whole.append(
-            Stretch(frame.names, array("q", frame.steps).tolist(), array("d", frame.values).tolist())
-        )
-    # Within a stretch, a row's two places differ by a constant.
-    for (index, _), run in groupby(enumerate(sorted(rows)), lambda item: (item[1][1], item[0] - item[1][2])):
-        (names, steps, values), own = whole[index], list(map(itemgetter(1), run))
-        start, end = own[0][2], own[-1][2] + 1
-        yield Stretch(names, steps[start:end], values[start * len(names) : end * len(names)])
+    for frame, first, end in _in_order(list(frames)):
+        width = len(frame.names)
+        steps, values = np.frombuffer(frame.steps, np.int64), np.frombuffer(frame.values)
+        most_rows = _MOST_VALUES // width + 1
+        for start in range(first, end, most_rows):
+            stop = min(start + most_rows, end)
+            yield Stretch(
+                frame.names, steps[start:stop].tolist(), values[start * width : stop * width].tolist()
+            )
+
+
+def _in_order(frames: Sequence[Frame]) -> Iterator[tuple[Frame, int, int]]:
+    """Each unbroken range of one frame's rows."""
+    if not any(frame.positions for frame in frames):
+        yield from ((frame, 0, len(frame)) for frame in frames)
+        return
+    sizes = [len(frame) for frame in frames]
+    offsets = np.cumsum(sizes) - sizes
+    places = [
+        np.frombuffer(frame.positions, np.uint32)
+        if frame.positions
+        else np.arange(offset, offset + len(frame))
+        for frame, offset in zip(frames, offsets, strict=True)
+    ]
+    order = np.argsort(np.concatenate(places), kind="stable")
+    owners = np.repeat(np.arange(len(frames)), sizes)[order]
+    rows = order - offsets[owners]
+    starts = np.flatnonzero((np.diff(owners, prepend=-1) != 0) | (np.diff(rows, prepend=-2) != 1))
+    lengths = np.diff(starts, append=len(rows))
+    for owner, first, length in zip(owners[starts].data, rows[starts].data, lengths.data, strict=True):
+        yield frames[owner], first, first + length

@@ -35,13 +35,15 @@ def steady_level(ago: int) -> Callable[[Track, RunView], float | None]:
     ago = min(ago, RECENT - _STEADY_SAMPLES)
 
     def level(track: Track, run: RunView) -> float | None:
+        since = list(map(abs, track.values[-ago - 1 :]))
+        if not since or max(since) <= 2 * min(since):
+            return None
         before = track.values[-ago - _STEADY_SAMPLES : -ago]
         if len(before) < _STEADY_SAMPLES or not (usual := median(before)):
             return None
         is_steady = all(1 / _STEADY_FACTOR < value / usual < _STEADY_FACTOR for value in before)
         # Q near 0 is still finding its level, and Q that changes sign is on its way through 0.
         has_scale = track.role == "input_scale" or (abs(usual) >= 1 and usual * track.last > 0)
-        since = [abs(value) for value in track.values[-ago - 1 :]]
         has_jumped = any(max(pair) > 2 * min(pair) for pair in pairwise(since))
         return usual if is_steady and has_scale and has_jumped else None
 

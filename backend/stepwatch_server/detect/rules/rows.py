@@ -55,14 +55,19 @@ class Row(NamedTuple):
     def covers(self, track: Track, run: RunView) -> bool:
         return track.role in self.roles and (self.only is None or self.only(track, run))
 
-    def judge(self, track: Track, run: RunView) -> Judgement:
+    @property
+    def least(self) -> tuple[float, float]:
+        """The size and the strength below which no level is reached."""
         levels = (*self.page, *self.warn)
-        least = min(level.size for level in levels)
-        readings = {least: self.test.read(track, run, least)}
-        if readings[least] is None or any(excuse(track, run) for excuse in self.unless):
+        return min(level.size for level in levels), min(level.strength for level in levels)
+
+    def judge(self, track: Track, run: RunView, at_least: Reading) -> Judgement:
+        """`at_least` is the test's reading at the least size."""
+        if any(excuse(track, run) for excuse in self.unless):
             return None
+        readings: dict[float, Reading | None] = {self.least[0]: at_least}
         judgement: Judgement = None
-        for index, level in enumerate(levels):
+        for index, level in enumerate((*self.page, *self.warn)):
             if level.size not in readings:
                 readings[level.size] = self.test.read(track, run, level.size)
             reading = readings[level.size]
@@ -91,14 +96,21 @@ class RowRule(Detector, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def applies_to(self, role: str | None) -> bool:
-        return any(role in row.roles for row in _rows_of(self))
+        return bool(_rows_for_role(self, role))
 
     def judge(self, track: Track, run: RunView) -> Judgement:
         if track.nonfinite_streak or not track.count:
             return None
         judgement: Judgement = None
-        for row in self._covering(track, run):
-            found = row.judge(track, run)
+        asked, reading = None, None
+        for row, question in _rows_for_role(self, track.role):
+            if row.only and not row.only(track, run):
+                continue
+            if question != asked:  # most looks end here, and neighbouring rows often ask the same
+                asked, reading = question, row.test.read(track, run, *question[1])
+            if reading is None:
+                continue
+            found = row.judge(track, run, reading)
             if isinstance(found, Verdict) and found.severity == "critical":
                 return found
             if found and not isinstance(judgement, Verdict):
@@ -136,3 +148,9 @@ class RowRule(Detector, frozen=True, kw_only=True):
 @lru_cache(maxsize=1024)
 def _rows_of(rule: RowRule) -> Sequence[Row]:
     return rule.rows()
+
+
+@lru_cache(maxsize=8192)
+def _rows_for_role(rule: RowRule, role: str | None) -> Sequence[tuple[Row, tuple[Test, tuple[float, float]]]]:
+    """Each with what it first asks of its test."""
+    return [(row, (row.test, row.least)) for row in _rows_of(rule) if role in row.roles]

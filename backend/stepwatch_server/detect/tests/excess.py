@@ -16,7 +16,7 @@ _MOSTLY = 0.75  # a series stays beyond a line while this share of its samples a
 def earlier_range(track: Track, percentile: float = 0.9) -> float | None:
     """The magnitude that the series rarely passed in the first half of its run. Zeros do not count."""
     blocks = track.blocks
-    early = [abs(level) for level in blocks.medians[: len(blocks) // 2] if level]
+    early = list(filter(None, map(abs, blocks.medians[: len(blocks.medians) // 2])))
     return quantile(early, percentile) if len(early) >= _LEAST_PAST else None
 
 
@@ -30,7 +30,7 @@ class Runaway(NamedTuple):
     floor: Callable[[Track], float] = lambda track: 0.0  # a size that any untrained network may reach
     label: str = "earlier range"
 
-    def read(self, track: Track, run: RunView, size: float) -> Reading | None:
+    def read(self, track: Track, run: RunView, size: float, strength: float = 0.0) -> Reading | None:
         usual = earlier_range(track, 0.9 if self.bad == UP else 0.5)
         if usual is None:
             return None
@@ -52,7 +52,7 @@ class Bound(NamedTuple):
     def limit_for(self, track: Track, run: RunView) -> float | None:
         return self.limit(track, run) if callable(self.limit) else self.limit
 
-    def read(self, track: Track, run: RunView, size: float) -> Reading | None:
+    def read(self, track: Track, run: RunView, size: float, strength: float = 0.0) -> Reading | None:
         limit = self.limit_for(track, run)
         return _beyond(track, limit, size, self.bad, min(size, 1), self.density) if limit else None
 

@@ -25,5 +25,8 @@ class Test(Protocol):
     def label(self) -> str:
         """What a chart calls the baseline."""
 
-    def read(self, track: Track, run: RunView, size: float) -> Reading | None:
-        """None unless the series stands at least `size` from its baseline now."""
+    def read(self, track: Track, run: RunView, size: float, strength: float = 0.0) -> Reading | None:
+        """None unless the series stands at least `size` from its baseline now.
+
+        A test may also give up on a reading that is sure to be weaker than `strength`.
+        """

@@ -1,9 +1,9 @@
 """The test of whether a level has shifted and stayed."""
 
 from collections.abc import Sequence
-from itertools import accumulate, takewhile
+from itertools import accumulate, chain, count, repeat, takewhile
 from math import exp, inf, log, sqrt
-from operator import sub
+from operator import mul, neg, sub, truediv
 from typing import Literal, NamedTuple
 
 from stepwatch_server.detect.tests.reading import UP, Reading
@@ -31,7 +31,7 @@ class Shift(NamedTuple):
     def is_magnitude(self) -> bool:
         return self.unit == "factor"
 
-    def read(self, track: Track, run: RunView, size: float) -> Reading | None:
+    def read(self, track: Track, run: RunView, size: float, strength: float = 0.0) -> Reading | None:
         blocks = track.blocks
         source = blocks.medians if self.is_magnitude else blocks.means
         if len(source) <= _LEAST_WIDTH or (self.is_magnitude and not self._may_reach(track, size)):
@@ -66,8 +66,11 @@ class Shift(NamedTuple):
         before = past[1 : max(2, len(past) - fall.samples // blocks.size)]
         before = before[: max(1, len(before) - trailing(before, (best + fall.depth / 4).__lt__))]
         after = past[len(past) - fall.samples // (2 * blocks.size) :]
+        scatter = _scatter(before, after, fall.samples / blocks.size, width)
+        if scatter and fall.depth / scatter < strength:
+            return None
         way_down = list(takewhile((best + fall.depth * 3 / 4).__gt__, past[1 + len(before) :]))
-        noise = _noise(before, after, fall.samples / blocks.size, width, len(way_down) + 1)
+        noise = max(scatter, _drift(before, after, fall.samples / blocks.size, len(way_down) + 1))
         halfway = best + fall.depth / 2
         return Reading(
             value=self._natural(best + fall.depth),
@@ -94,7 +97,7 @@ class Shift(NamedTuple):
         """On the natural scale, with larger being worse. A magnitude of 0 stands in for a missing one."""
         if self.is_magnitude:
             return [self.bad * log(value) for value in values if value > 0]
-        return [self.bad * value for value in values]
+        return list(values if self.bad == UP else map(neg, values))
 
     def _natural(self, badness: float) -> float:
         return exp(self.bad * badness) if self.is_magnitude else self.bad * badness
@@ -111,8 +114,8 @@ def _fall(badness: Sequence[float], best: float, samples_each: int, steps: Seque
     """The latest stretch that is least likely to be at the best level, if the series is still down there."""
     if not badness or badness[-1] <= best:
         return None
-    totals = accumulate(level - best for level in reversed(badness))
-    weight, length = max((total / sqrt(length), length) for length, total in enumerate(totals, 1))
+    totals = accumulate(map(sub, reversed(badness), repeat(best)))
+    weight, length = max(zip(map(truediv, totals, map(sqrt, count(1))), count(1)))
     latter_half = badness[-max(min(length, _LEAST_WIDTH), length // 2) :]
     depth = mean(latter_half) - best
     if depth <= 0 or badness[-1] - best < depth / 2:
@@ -120,18 +123,19 @@ def _fall(badness: Sequence[float], best: float, samples_each: int, steps: Seque
     return _Fall(depth, length * samples_each, steps[-length], weight * sqrt(samples_each))
 
 
-def _noise(before: list[float], after: list[float], blocks: float, width: int, way_down: int) -> float:
-    """How far apart the best stretch and one of `blocks` may lie by chance: the largest of three measures.
+def _scatter(before: list[float], after: list[float], blocks: float, width: int) -> float:
+    """How far apart the best stretch and one of `blocks` may lie through noise that averages out."""
+    return sqrt(_mean_square(_moves(before), _moves(after)) / 2 * (1 / blocks + 1 / width))
 
-    Scatter averages out. Setbacks, and the random walk of a rolling mean or of an idle policy, do not.
-    """
-    scatter = _mean_square(_moves(before), _moves(after)) / 2 * (1 / blocks + 1 / width)
+
+def _drift(before: list[float], after: list[float], blocks: float, way_down: int) -> float:
+    """The same through what does not: setbacks, and the random walk of a rolling mean or an idle policy."""
     # What only wanders goes on doing so, and what has failed lies still.
     walk = way_down * min(_walk(before, after), _walk(after) if len(after) >= _STILL else inf)
     # Only moves the wrong way count, so that learning is not taken for noise.
     lag = max(1, min(int(blocks), 2 * len(before) // _STRETCHES))
     setbacks = 2 * mean([max(move, 0.0) ** 2 for move in _moves(_rolling(before, lag), lag)] or [0.0])
-    return sqrt(max(scatter, walk, setbacks))
+    return sqrt(max(walk, setbacks))
 
 
 def _walk(*parts: list[float]) -> float:
@@ -146,9 +150,10 @@ def _moves(levels: list[float], lag: int = 1) -> list[float]:
 
 
 def _mean_square(*parts: list[float]) -> float:
-    return mean([value * value for part in parts for value in part] or [inf])
+    values = [*chain(*parts)]
+    return sum(map(mul, values, values)) / len(values) if values else inf
 
 
 def _rolling(values: Sequence[float], width: int) -> list[float]:
     totals = list(accumulate(values, initial=0.0))
-    return [total / width for total in map(sub, totals[width:], totals)]
+    return list(map(truediv, map(sub, totals[width:], totals), repeat(width)))

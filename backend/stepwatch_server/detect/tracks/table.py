@@ -6,7 +6,7 @@ from math import isfinite
 from typing import NamedTuple
 
 from stepwatch_server.detect.roles import RoleBook, is_system_metric
-from stepwatch_server.detect.tracks.track import Track
+from stepwatch_server.detect.tracks.track import RECENT, Track
 from stepwatch_server.detect.tracks.view import RunView
 
 # These bound the work on a run with thousands of names. Series beyond them are checked for non-finite values.
@@ -28,9 +28,12 @@ class Layout(NamedTuple):
 
     def take_calm_rows(self, steps: list[int], values: list[float], start: int) -> int:
         """Take at once the rows from `start` on that would need no look one by one. Returns how many."""
-        end = min([len(steps), *(start + track.room for _, track in self.tracked)])
-        if end - start < _WORTH_TAKING_AT_ONCE:
-            return 0
+        # Bounded even with no tracks, since rows that prove not to be calm are tried again from the next one.
+        end = min(len(steps), start + RECENT)
+        for _, track in self.tracked:
+            end = min(end, start + track.room)
+            if end - start < _WORTH_TAKING_AT_ONCE:
+                return 0
         taken, rows = steps[start:end], values[start * self.width : end * self.width]
         columns = [(track, rows[column :: self.width]) for column, track in self.tracked]
         is_calm = (

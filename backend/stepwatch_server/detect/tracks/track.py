@@ -66,21 +66,25 @@ class Blocks(msgspec.Struct):
 
     @property
     def part_size(self) -> int:
-        return min(self.size, RECENT)
+        return self.size if self.size < RECENT else RECENT
 
-    def add_part(self, step: int, part: list[float]) -> None:
+    def add_part(self, step: int, level: float, middle: float) -> bool:
+        """Take a part's mean and median, and say whether that completes a block."""
         if not self.open_means:
             self.open_step = step
-        self.open_means.append(mean(part))
-        self.open_medians.append(median(part))
-        if len(self.open_means) * len(part) < self.size:
-            return
+        if self.size > RECENT:
+            self.open_means.append(level)
+            self.open_medians.append(middle)
+            if len(self.open_means) * RECENT < self.size:
+                return False
+            level, middle = mean(self.open_means), median(self.open_medians)
+            self.open_means, self.open_medians = [], []
         self.steps.append(self.open_step)
-        self.means.append(mean(self.open_means))
-        self.medians.append(median(self.open_medians))
-        self.open_means, self.open_medians = [], []
+        self.means.append(level)
+        self.medians.append(middle)
         if len(self.steps) == _MAX_BLOCKS:
             self._merge_pairs()
+        return True
 
     def _merge_pairs(self) -> None:
         # A pair's median borrows a neighbour, so that a lone spike drops out instead of spreading.
@@ -217,11 +221,13 @@ class Track(msgspec.Struct):
 
     def _close_part(self) -> None:
         blocks, size = self.blocks, self.blocks.part_size
-        part, lately, known = self.values[-size:], blocks.means[-_LATELY:], len(blocks)
-        if lately and not _within_reach(mean(part), lately, size / blocks.size):
+        part, lately = self.values[-size:], blocks.means[-_LATELY:]
+        level = sum(part) / size
+        if lately and not _within_reach(level, lately, size / blocks.size):
             self.watchful_until = self.count + _EAGER * blocks.size
-        blocks.add_part(self.steps[-size], part)
-        is_routine = len(blocks) != known and len(blocks) % (len(blocks) // _LATELY + 1) == 0
+        has_grown = blocks.add_part(self.steps[-size], level, median(part) if size > 1 else part[0])
+        known = len(blocks.steps)
+        is_routine = has_grown and known % (known // _LATELY + 1) == 0
         self.stands_out |= is_routine or self.count <= self.watchful_until
         del self.values[:-RECENT], self.steps[:-RECENT]
         self.next_part = self.count + blocks.part_size
