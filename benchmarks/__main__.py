@@ -11,7 +11,7 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import environments, faults, fleet, history, replicas, table
+from benchmarks import environments, faults, fleet, history, recovery, replicas, table
 from benchmarks.trial import TRACKERS, Figures
 
 _SHARED = ("footprint", "ingest", "loop", "chart")
@@ -21,6 +21,7 @@ _STEPWATCH_ONLY = {
     "table": table.measure,
     "replicas": replicas.measure,
     "faults": faults.measure,
+    "recovery": recovery.measure,
 }
 _MEASURES = ("footprint", "ingest", "loop", "viewed", "chart", "chart10", "means", *_STEPWATCH_ONLY)
 _REPEATED = ("ingest", "loop", "viewed", "fleet", "replicas")  # the others repeat within themselves

@@ -1,6 +1,6 @@
 // The shapes of the replies about incidents, silences, rules, channels and the session.
 
-import type { Alert, Finding, Severity, Signal } from "./types.js";
+import type { Alert, Finding, RecoveryState, Severity, Signal } from "./types.js";
 
 export type Verdict = "real" | "false_alarm" | "expected";
 
@@ -59,6 +59,7 @@ export interface Incident {
   pages: Page[];
   output: string | null;
   checkpoint: { step: number; path: string } | null;
+  recovery: RecoveryState | null;
   signals: Signal[];
   alerts: (Alert & { ending: string | null })[];
 }

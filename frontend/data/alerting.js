@@ -15,6 +15,8 @@ export const incidents = {
   /** @type {(id: number, verdict: T.Verdict, reason?: string) => Promise<void>} */
   judge: (id, verdict, reason) => request("POST", `incidents/${id}/verdict`, { body: { verdict, reason } }),
   /** @type {(id: number) => Promise<void>} */
+  rollBack: (id) => request("POST", `incidents/${id}/rollback`),
+  /** @type {(id: number) => Promise<void>} */
   close: (id) => request("POST", `incidents/${id}/close`),
 };
 

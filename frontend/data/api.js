@@ -35,6 +35,8 @@ export const runs = {
   watchers: async (id) => (await get(run(id, "/watchers"))).watchers,
   /** @type {(id: string) => Promise<T.Timeline>} */
   timeline: (id) => get(run(id, "/timeline")),
+  /** @type {(id: string) => Promise<{stories: T.Story[], obstacles: Record<number, string | null>}>} */
+  recoveries: (id) => get(run(id, "/recoveries")),
   /** @type {(id: string, text: string, step: number | null) => Promise<void>} */
   annotate: (id, text, step) =>
     request("POST", run(id, "/events"), { body: { kind: "annotation", text, step } }),

@@ -131,10 +131,56 @@ export interface Watcher {
   thresholds: Threshold[];
 }
 
+export type RequestState = "asked" | "seen" | "done" | "expired";
+
+export type RecoveryState =
+  | "stopping"
+  | "relaunching"
+  | "on_trial"
+  | "worked"
+  | "interrupted"
+  | "relapsed"
+  | "cancelled"
+  | "gave_up"
+  | "expired";
+
+export interface Recovery {
+  incident: number;
+  title: string;
+  by: string | null;
+  state: RecoveryState;
+  reason: string | null;
+  request: RequestState;
+  attempt: number;
+  asked_at: number;
+  onset_step: number | null;
+  reached_step: number | null;
+  checkpoint: { step: number; path: string } | null;
+  resumed_at: number | null;
+  notes: string[];
+}
+
+/** Recoveries in a row, each after a relapse of the one before. */
+export interface Story {
+  recoveries: Recovery[];
+  goal_step: number | null;
+  steps_lost: number | null;
+  seconds_lost: number | null;
+}
+
 export interface Timeline {
   events: {
     id: string;
-    kind: "annotation" | "checkpoint" | "stop_request" | "checkpoint_request" | "status";
+    kind:
+      | "annotation"
+      | "checkpoint"
+      | "stop_request"
+      | "checkpoint_request"
+      | "rollback_request"
+      | "status"
+      | "alert"
+      | "expected_change";
+    state: RequestState | null;
     step: number | null;
     time: number;
     text: string | null;

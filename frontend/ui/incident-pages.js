@@ -21,7 +21,7 @@ const SENTENCES = {
 const isStuck = ({ state }) => state === "refused" || state === "no_channel";
 
 /** @param {Incident} incident */
-export function pageFacts({ pages, severity }) {
+export function pageFacts({ pages, severity, recovery }) {
   const lines = pages.map((page) =>
     h(
       "span",
@@ -31,7 +31,9 @@ export function pageFacts({ pages, severity }) {
     ),
   );
   if (lines.length) return h("p", { class: "facts" }, lines);
-  return severity === "critical" && h("p", { class: "facts" }, "No channel was paged");
+  const isHeld = recovery === "stopping" || recovery === "relaunching" || recovery === "on_trial";
+  const why = isHeld ? "The page is held back while the job recovers" : "No channel was paged";
+  return severity === "critical" && h("p", { class: "facts" }, why);
 }
 
 /** A page that is on its way needs nobody. @param {Incident} incident */

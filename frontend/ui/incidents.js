@@ -1,6 +1,6 @@
 // What the run page, the inbox and the overview share about incidents.
 
-/** @import { Finding, Incident } from "../data/types.js" */
+/** @import { Finding, Incident, RecoveryState } from "../data/types.js" */
 import { incidents } from "../data/alerting.js";
 import { canOperate } from "../data/session.js";
 import { runLink } from "../lib/address.js";
@@ -12,6 +12,19 @@ import { icon } from "./icons.js";
 import { confirmDismissal, isDismissible, pageFacts } from "./incident-pages.js";
 import { openSilenceDialog } from "./silence-dialog.js";
 import { VERDICTS } from "./verdicts.js";
+
+/** @type {Record<RecoveryState, string>} */
+export const RECOVERY_LABELS = {
+  stopping: "Rolling back",
+  relaunching: "Rolling back",
+  on_trial: "Recovering",
+  worked: "Recovered",
+  interrupted: "Rolled back",
+  relapsed: "Failed again",
+  cancelled: "Roll-back cancelled",
+  gave_up: "Recovery gave up",
+  expired: "Recovery gave up",
+};
 
 /** The steps around an onset, with enough before it to show what normal was. @param {Pick<Finding, "onset_step" | "step">} alert */
 export function onsetRange({ onset_step: onset, step }) {
@@ -34,9 +47,11 @@ export const incidentTags = ({
   acknowledged_at,
   acknowledged_by,
   silenced,
+  recovery,
 }) => [
   attempts > 1 && tag(`Failed in ${plural(attempts, "attempt")}`),
   state === "resolved" && tag(alerts[0].ending === "closed" ? "Closed" : "Resolved"),
+  recovery && tag(RECOVERY_LABELS[recovery]),
   verdict && tag(VERDICTS[verdict]),
   acknowledged_at !== null && tag(acknowledged_by ? `Acknowledged by ${acknowledged_by}` : "Acknowledged"),
   silenced && tag("Silenced"),

@@ -19,10 +19,10 @@ OPEN = {
 }
 INGEST = {
     "PUT /api/v1/runs/x",
-    *(f"POST /api/v1/runs/x/{end}" for end in ("points", "media", "heartbeat", "events")),
+    *(f"POST /api/v1/runs/x/{end}" for end in ("points", "media", "heartbeat", "events", "recoveries")),
 }
 OPERATOR = {
-    *(f"POST /api/v1/incidents/x/{answer}" for answer in ("acknowledge", "verdict", "close")),
+    *(f"POST /api/v1/incidents/x/{answer}" for answer in ("acknowledge", "verdict", "close", "rollback")),
     *(f"POST /api/v1/runs/x/{end}" for end in ("events", "requests")),
     *(f"POST /api/v1/{path}" for path in ("pages/dismiss", "silences", "views", "rules/backtest")),
     *(f"DELETE /api/v1/{path}/x" for path in ("silences", "views")),
@@ -48,6 +48,8 @@ def scopes_allowed(method, path):
     request = f"{method.replace('HEAD', 'GET')} {path}"
     if request in OPEN:
         return set(SCOPES)
+    if request == "GET /api/v1/runs/x/checkpoints":
+        return set(SCOPES) - {None}
     operator = {"operator"} if request in OPERATOR else set()
     if request in INGEST or "/mlflow" in path:
         return {"ingest", "admin", *operator}

@@ -198,3 +198,13 @@ def test_more_of_an_imported_logs_first_attempt_does_not_reopen_the_run(server, 
     server.log(run_id, flat(1, [0]), launch="first")
     assert status_after(server, run_id, status="finished", launch="second") == "finished"
     assert server.log(run_id, flat(1, [1]), launch="first")["status"] == "finished"
+
+
+def test_an_event_from_a_rank_that_outlasts_rank_0_begins_no_attempt(server):
+    run_id = f"outlasted-{time.time_ns()}"
+    first, second = ({"launch": "shared", "launch_time": 1000 + rank} for rank in (0, 1))
+    server.api.post(f"/runs/{run_id}/heartbeat", json=first)
+    server.api.post(f"/runs/{run_id}/heartbeat", json={**second, "rank": 1})
+    server.api.put(f"/runs/{run_id}", json={**first, "status": "finished"})
+    server.api.post(f"/runs/{run_id}/events", json={**second, "kind": "checkpoint", "text": "/shard-1"})
+    assert len(server.get(f"/runs/{run_id}/timeline")["attempts"]) == 1

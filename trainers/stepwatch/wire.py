@@ -55,6 +55,33 @@ class Batch(msgspec.Struct, omit_defaults=True):
     resumed_from: int | None = None  # supersedes all of earlier attempts' metrics from this step on
 
 
+ProgramEnding = Literal["finished", "failed", "stopped", "signalled"]  # `stopped` is on a request of ours
+Order = Literal["carry_on", "stop", "wait", "relaunch", "exit"]
+
+
+class CheckIn(msgspec.Struct):
+    """How a program stands on one node, as its `stepwatch run --recover` tells the server."""
+
+    wrapper: str
+    number: int  # of the recovery that launched it
+    tries: int
+    grace: float
+    rules: list[str]
+    ending: ProgramEnding | None = None
+    found: list[str] | None = None  # those of the proposed checkpoints that this node can see
+
+
+class Orders(msgspec.Struct):
+    """The server's answer to a CheckIn."""
+
+    order: Order
+    checkpoints: list[str] = []  # with "wait", those to look for; with "relaunch", the one chosen
+    onset: int | None = None
+    reason: str | None = None  # why recovery has been given up
+    broken: bool = False  # with "exit": a rule stopped the program, which must not pass for a success
+    warning: str | None = None
+
+
 def frames_of(rows: Iterable[Row]) -> list[Frame]:
     """Group rows by their metric names, keeping their order. Rows without metrics are dropped."""
     groups: dict[tuple[str, ...], tuple[array[int], array[float], array[float], array[int]]] = {}

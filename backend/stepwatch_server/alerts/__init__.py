@@ -6,7 +6,8 @@ In the transaction that stores the batch:
    new from those that are stored, and `attempt_alerts` opens, escalates and resolves their alerts.
 2. `grouping` puts each alert in the incident of its failure.
 3. `routing` says which channels an incident is for, and whether a silence covers it.
-4. `paging` compares what each of those channels knows with how the incident stands. What it lacks goes into
+4. `recovery` may answer a critical incident with a roll-back, which holds its page back.
+   `paging` compares what each of those channels knows with how the incident stands. What it lacks goes into
    the outbox, or is noted on the incident as withheld. It looks again every few seconds.
 5. `notices` takes down the incident's facts for the outbox, with the checkpoint that `lineage` chooses.
 

@@ -1,6 +1,7 @@
 """What people can say to an incident."""
 
 from stepwatch_server.alerts import debts, lifecycle, paging, trainer_alerts
+from stepwatch_server.alerts.recovery import decisions
 from stepwatch_server.errors import Conflict, NotFound
 from stepwatch_server.store import events, incidents, presence, runs
 from stepwatch_server.store.incidents import Incident, Verdict
@@ -42,6 +43,12 @@ def close(tx: Transaction, run: Run, incident: Incident, now: float, author: str
     _end(tx, run, incident, now, author)
 
 
+def roll_back(tx: Transaction, run: Run, incident: Incident, now: float, author: str) -> None:
+    decisions.ask(tx, run, incident, now, author)
+    tx.announce("alerts", run.id)
+    paging.tell(tx, run, [incident], now)
+
+
 def give_verdict(
     tx: Transaction,
     run: Run,
@@ -56,8 +63,11 @@ def give_verdict(
     incidents.change(tx, incident, verdict=verdict, verdict_reason=reason, verdict_by=author)
     tx.announce("alerts", run.id)
     if incident.is_waved_off:
-        if asking := {f"rule {alert.rule}" for alert in incident.alerts if alert.acted and alert.is_firing}:
+        if asking := {
+            events.rule_author(alert.rule) for alert in incident.alerts if alert.acted and alert.is_firing
+        }:
             events.withdraw_requests(tx, run, asking)
+        decisions.review(tx, run, [incident], now)
         _end(tx, run, incident, now, author)
     elif was_waved_off:
         lifecycle.reopen(tx, run, incident, now)

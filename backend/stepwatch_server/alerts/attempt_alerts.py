@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from stepwatch_server.alerts import grouping, paging, trainer_alerts
 from stepwatch_server.alerts.matching import carries_on, episode_of, flares_up, in_step_order, is_worse
+from stepwatch_server.alerts.recovery import decisions
 from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding
 from stepwatch_server.store import alerts, events, incidents, presence, runs
 from stepwatch_server.store.alerts import Alert, Ending
@@ -48,11 +49,13 @@ class AttemptAlerts:
         return alert.attempt_pk != self._attempt_pk
 
     def superseded(self, older: Sequence[Alert]) -> list[Alert]:
-        """Those whose steps this attempt has logged afresh."""
+        """Those whose steps this attempt has logged afresh, or has said that it goes back on."""
         metrics = {alert.finding.metric for alert in older if alert.finding.metric is not None}
         if self._attempt_pk is None or not metrics:
             return []
         restarts = alerts.first_steps(self._tx, self._run, self._attempt_pk, metrics)
+        if (resumed_from := self._attempts[self._attempt_pk].resumed_from) is not None:
+            restarts = {metric: min(resumed_from, restarts.get(metric, resumed_from)) for metric in metrics}
         return [
             alert
             for alert in older
@@ -165,7 +168,7 @@ class AttemptAlerts:
         if action is None or alert.acted or not alert.is_firing or alert.severity != "critical":
             return
         if not self.job.has_ended and self._run.source != "import":
-            author = f"rule {alert.rule}"
+            author = events.rule_author(alert.rule)
             events.request(self._tx, self._run, action, author, alert.message, self._now, self._attempt_pk)
             self._change(alert, acted=True)
 
@@ -186,6 +189,7 @@ class AttemptAlerts:
                 # What was acknowledged was something milder.
                 values.update(acknowledged_at=None, acknowledged_by=None)
             incidents.change(self._tx, incident, **values)
+        decisions.review(self._tx, self._run, changed, self._now)
         paging.tell(self._tx, self._run, changed, self._now, only_resolutions=only_resolutions)
 
     def _all(self, rules: Collection[str] | None = None) -> list[Alert]:

@@ -4,10 +4,12 @@ import uuid
 from collections.abc import Iterable, Sequence
 
 from stepwatch_server.alerts import grouping, lineage, trainer_alerts, wording
-from stepwatch_server.store import checkpoints, owners, runs
+from stepwatch_server.alerts.recovery import stories
+from stepwatch_server.store import checkpoints, owners, recoveries, runs
 from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.incidents import Incident
-from stepwatch_server.store.outbox import Notice, Occasion
+from stepwatch_server.store.outbox import Notice, Occasion, RecoveryNote
+from stepwatch_server.store.recoveries import FAILED, GOOD_NEWS
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader
 
@@ -19,7 +21,7 @@ def write(
 ) -> Notice:
     """`ranked` are the alerts to tell of, the leading one first."""
     first = grouping.earliest(ranked)
-    checkpoint = lineage.checkpoint_before(first, checkpoints.histories(reader, [run.pk])[run.pk])
+    checkpoint = lineage.checkpoint_before(first, checkpoints.history_of(reader, run))
     outputs = {} if event == "resolved" else last_words(reader, [ranked])
     return Notice(
         id=uuid.uuid4().hex,
@@ -40,6 +42,30 @@ def write(
         owner=run.owner,
         slack_member=owners.slack_members(reader).get(run.owner) if run.owner else None,
         verdict=incident.verdict,
+        recovery=_recovery_note(reader, run, incident, event),
+    )
+
+
+def _recovery_note(reader: Reader, run: Run, incident: Incident, event: Occasion) -> RecoveryNote | None:
+    """Good news goes with the end of the wait for it, and bad news with the pages that follow."""
+    latest = recoveries.latest_by_incident(reader, [incident.id]).get(incident.id)
+    if event == "resolved":
+        is_news = latest is not None and latest.state in GOOD_NEWS and incident.withheld == "recovering"
+    else:
+        is_news = latest is not None and latest.state in FAILED
+    if latest is None or not is_news:
+        return None
+    story = stories.ending_in(latest, recoveries.of_run(reader, run))
+    last = story.relaunched[-1] if story.relaunched else latest
+    return RecoveryNote(
+        state=latest.state,
+        reason=latest.reason,
+        rollbacks=len(story.relaunched),
+        checkpoint=None
+        if last.checkpoint_step is None
+        else (last.checkpoint_step, last.checkpoint_path or ""),
+        steps_lost=story.steps_lost,
+        seconds_lost=story.seconds_lost,
     )
 
 

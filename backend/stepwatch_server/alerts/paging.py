@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from stepwatch_server.alerts import grouping, notices
 from stepwatch_server.alerts.routing import Routes
 from stepwatch_server.detect.finding import SEVERITY_ORDER
-from stepwatch_server.store import channels, incidents, outbox, pages, presence, runs
+from stepwatch_server.store import channels, incidents, outbox, pages, presence, recoveries, runs
 from stepwatch_server.store.alerts import Alert
 from stepwatch_server.store.channels import Channel
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.incidents import Incident, Withheld
 from stepwatch_server.store.outbox import PAGES, Occasion
 from stepwatch_server.store.pages import Page
+from stepwatch_server.store.recoveries import GOOD_NEWS, OPEN
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader, Transaction
 
@@ -91,12 +92,12 @@ def follow_up(db: Database, now: float, remind_after: float) -> None:
 
 def _queue(tx: Transaction, run: Run, incident: Incident, due: _Due, now: float) -> None:
     channel, event, alerts, page = due
-    if page and event == "resolved":
+    if event != "resolved":
+        pages.put(tx, incident.id, channel.id, Page(alerts[0].severity, now))
+    elif page:
         pages.put(tx, incident.id, channel.id, page._replace(state="closed"))
         if page.state == "unheard":
             return
-    else:
-        pages.put(tx, incident.id, channel.id, Page(alerts[0].severity, now))
     is_unanswered = event == "firing" and channel.escalate_after is not None
     has_waited = event in PAGES and (is_unanswered or incident.withheld != "escalating")
     raised = max(incident.withheld_since or now, alerts[0].fired_at) if has_waited else now
@@ -120,11 +121,21 @@ class _Planner:
         self._routes = Routes(reader, listening, {incident.run_pk for incident in found}, now)
         self._pages = pages.of_incidents(reader, ids)
         self._waiting = outbox.of_incidents(reader, ids)
+        self._recoveries = recoveries.latest_by_incident(reader, ids)
         self._now = now
         self._remind_before = now - remind_after
 
     def plan(self, run: Run, incident: Incident, only_resolutions: bool) -> _Plan:
         standing = grouping.standing(incident, run, self._now)
+        if recovery := self._recoveries.get(incident.id):
+            if recovery.state in OPEN:
+                return _Plan([], "recovering")
+            if recovery.state in GOOD_NEWS:
+                # The trial has shown what a crash loop has to wait to see.
+                standing = [alert for alert in standing if alert.is_firing]
+                is_grave = any(alert.severity == "critical" for alert in standing)
+                if incident.withheld == "recovering" and not is_grave:
+                    return _Plan(self._good_news(run, incident), None)
         audible = self._routes.audible(run, standing)
         may_page = not only_resolutions or incident.withheld is not None
         due, is_homeless = self._rehome(run, incident, standing)
@@ -148,6 +159,20 @@ class _Planner:
                 due.append(_Due(channel, "reminder", audible, page))
         gravest_first: tuple[Withheld, ...] = ("no_channel", "silenced", "escalating")
         return _Plan(due, next((reason for reason in gravest_first if reason in reasons), None))
+
+    def _good_news(self, run: Run, incident: Incident) -> list[_Due]:
+        """One message, for the channels that know of the failure and for those that were spared its page."""
+        over = [alert for alert in incident.worst_first() if not alert.is_firing]
+        audible = self._routes.audible(run, over)
+        due = []
+        for channel in self._routes.channels if over else ():
+            page = self._pages[incident.id].get(channel.id)
+            was_spared = (
+                audible and channel.escalate_after is None and self._routes.leads_to(channel, run, audible[0])
+            )
+            if was_spared or (page and page.state != "closed"):
+                due.append(_Due(channel, "resolved", over, page))
+        return due
 
     def _rehome(self, run: Run, incident: Incident, standing: list[Alert]) -> tuple[list[_Due], bool]:
         """Pages for a debt whose channel has gone, even if the failure is over. Also whether it remains."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from stepwatch_server.store.outbox import Finish, Notice
+from stepwatch_server.store.outbox import Finish, Notice, RecoveryNote
 
 GREETING = "This is a test message from Stepwatch. Incidents will be posted here."
 
@@ -44,6 +44,8 @@ class Sparkline(NamedTuple):
 
 
 def label(notice: Notice) -> str:
+    if notice.recovery and notice.event == "resolved":
+        return "Recovered" if notice.recovery.state == "worked" else "Rolled back"
     severity = notice.findings[0].severity
     return {
         "firing": severity.capitalize(),
@@ -65,11 +67,16 @@ def title(notice: Notice) -> str:
 def account(notice: Notice) -> str:
     """What happened, in a sentence or two."""
     leading = notice.findings[0]
+    if notice.recovery and notice.event == "resolved":
+        return f"{leading.message}\n{_rolled_back(notice.recovery)}"
     if notice.event == "resolved":
         ending = _WAVED_OFF.get(notice.verdict or "") or _ENDINGS[notice.ending or "recovered"]
         return f"{ending.format(step=last_step(notice))} It had fired at step {leading.step:,}."
     sentences = []
-    if notice.attempts > 1:
+    if recovery := notice.recovery:
+        after = f" after {_count(recovery.rollbacks, 'roll-back')}" if recovery.rollbacks else ""
+        sentences.append(f"Recovery gave up{after}: {recovery.reason}.")
+    elif notice.attempts > 1:
         sentences.append(f"Restarting has not helped: {notice.attempts:,} attempts have failed.")
     elif notice.event == "reminder":
         sentences.append(f"Not acknowledged after {duration(notice.time - notice.opened_at)}.")
@@ -78,6 +85,21 @@ def account(notice: Notice) -> str:
     elif notice.delay >= _LATE:
         sentences.append(f"This message was held up for {duration(notice.delay)}.")
     return " ".join([*sentences, leading.message])
+
+
+def _rolled_back(recovery: RecoveryNote) -> str:
+    how = f"rolled back to step {recovery.checkpoint[0]:,}" if recovery.checkpoint else "launched again"
+    tries = f" on try {recovery.rollbacks}" if recovery.rollbacks > 1 else ""
+    if recovery.state != "worked":
+        return f"The job was {how}{tries}. It had yet to get past the failure when {recovery.reason}."
+    losses = [] if recovery.steps_lost is None else [_count(recovery.steps_lost, "step")]
+    losses += [] if recovery.seconds_lost is None else [duration(recovery.seconds_lost)]
+    lost = f" Lost: {' and '.join(losses)}." if losses else ""
+    return f"The job was {how}{tries}, and has got past the failure.{lost} There is nothing to do."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def tail(output: str) -> str:

@@ -21,6 +21,7 @@ from stepwatch_server.api.routes import (
     media,
     metrics,
     points,
+    recoveries,
     rules,
     runs,
     series,
@@ -43,7 +44,7 @@ from stepwatch_server.store.table.indexer import Indexer
 # Routes are tried in order, so the busiest come first.
 _ROUTES = (
     *(points, media, series, runs, table, metrics, timeline, annotations, export, changes, views),
-    *(alerts, silences, rules, channels),
+    *(alerts, silences, rules, channels, recoveries),
 )
 
 

@@ -33,6 +33,8 @@ class RunContext(msgspec.Struct, frozen=True):
     tags: Sequence[str] = ()
     roles: Mapping[str, str] = {}  # overrides: metric -> role, or "none"
     expected_changes: Sequence[int] = ()  # steps after which a planned change starts new baselines
+    group: str | None = None
+    run: str | None = None  # its id
 
     def settings(self) -> dict[str, float]:
         """The finite config values that rules read. Of nested namesakes, the shallowest wins."""

@@ -43,7 +43,11 @@ def attempt_of(locked: LockedRun, sender: Sender, is_history: bool = False) -> A
     while attempt := by_launch.get(launch):
         count += 1
         launch = f"{key}{_RELAUNCH}{count}"
-        rank = locked.live.ranks[attempt.pk].get(sender.rank)
+        ranks = locked.live.ranks[attempt.pk]
+        # An event does not say which rank it is from, but the time of its launch does.
+        rank = next(
+            (one for one in ranks.values() if one.launch_time == sender.launch_time), ranks.get(sender.rank)
+        )
         is_later_process = rank and rank.launch_time and (sender.launch_time or 0) > rank.launch_time
         if not (rank and is_later_process and (rank.ending or launch in by_launch)):
             return attempt

@@ -105,7 +105,7 @@ def apply(locked: LockedRun, edit: Edit, by_person: bool = False) -> None:
         pins = {"group" if name == "group_name" else name for name in changed}.intersection(_PINNABLE)
         metrics = (name for name in {*roles, *before.roles} if roles.get(name) != before.roles.get(name))
         detail_values["pinned"] = sorted({*before.pinned, *pins, *(_PINNED_ROLE + name for name in metrics)})
-    concerns_rules = changed & {"config", "roles", "tags", "project"}
+    concerns_rules = changed & {"config", "roles", "tags", "project", "group_name"}
     # A new value for a key, such as new bounds, holds from now on. Anything else was true all along.
     from_now_on = concerns_rules == {"config"} and any(
         before.config.get(key, value) != value for key, value in edit.config.items()

@@ -51,7 +51,7 @@ def _note_own(locked: LockedRun, attempt: Attempt, report: Report) -> None:
 
 def _cause(locked: LockedRun, report: Report) -> StopCause | None:
     cause = report.stop_cause or ("signal" if report.reason == _SIGTERM_REASON else None)
-    was_asked = any(asked.action == "stop" for asked in locked.live.requests_of(locked.newest))
+    was_asked = any(asked.action == "stop" for asked in locked.requests_of(locked.newest))
     return "request" if cause and was_asked else cause
 
 

@@ -29,6 +29,8 @@ class Request(NamedTuple):
     action: Action
     by: str | None
     reason: str
+    broken: bool  # the weights are not worth saving
+    is_seen: bool
 
 
 @dataclass
@@ -54,10 +56,6 @@ class LiveRun:
             by_attempt[attempt_pk] = min(entry.first_step, by_attempt.get(attempt_pk, entry.first_step))
             self.lowest_rank[attempt_pk] = min(rank, self.lowest_rank.get(attempt_pk, rank))
 
-    def requests_of(self, attempt: Attempt) -> list[Request]:
-        # A request made before any attempt began is meant for the first.
-        return [asked for asked in self.requests if (asked.attempt_pk or self.attempts[0].pk) == attempt.pk]
-
 
 @dataclass
 class LockedRun:
@@ -76,6 +74,13 @@ class LockedRun:
     @property
     def newest(self) -> Attempt:
         return self.live.attempts[-1]
+
+    def requests_of(self, attempt: Attempt) -> list[Request]:
+        """With those just made, so that the reply to the batch which broke a run brings its stop."""
+        live = self.live
+        requests = live.requests if live.generation == self.run.generation else _requests(self.tx, self.run)
+        # A request made before any attempt began is meant for the first.
+        return [asked for asked in requests if (asked.attempt_pk or live.attempts[0].pk) == attempt.pk]
 
     def engines(self) -> Engines:
         """They have seen every stored batch."""
@@ -132,11 +137,20 @@ class LiveRuns:
 
 
 def _load(tx: Transaction, run: Run) -> LiveRun:
-    action_of = {kind: action for action, kind in events.REQUEST_KINDS.items()}
-    requests = [
-        Request(event.id, event.attempt_pk, action_of[event.kind], event.author, event.text)
-        for event in events.of_run(tx, run, action_of)
-    ]
-    live = LiveRun(run.generation, runs.attempts_of(tx, run), ranks.of_run(tx, run), requests)
+    live = LiveRun(run.generation, runs.attempts_of(tx, run), ranks.of_run(tx, run), _requests(tx, run))
     live.note_series(catalog.of_run(tx, run))
     return live
+
+
+def _requests(tx: Transaction, run: Run) -> list[Request]:
+    asked = events.of_run(tx, run, events.REQUEST_KINDS.values())
+    return [_request_of(event) for event in asked if not event.is_settled]
+
+
+def _request_of(event: events.Event) -> Request:
+    """To a trainer, a roll-back is a stop."""
+    action: Action = "checkpoint" if event.kind == "checkpoint_request" else "stop"
+    broken = action == "stop" and (event.is_by_rule or event.kind == "rollback_request")
+    return Request(
+        event.id, event.attempt_pk, action, event.author, event.text, broken, event.state == "seen"
+    )

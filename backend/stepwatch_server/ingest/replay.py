@@ -5,7 +5,7 @@ from collections import defaultdict
 from stepwatch_server.detect.engine import Engine, RunContext
 from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.ingest.engines import Engines
-from stepwatch_server.store import rule_states, runs, scan
+from stepwatch_server.store import events, rule_states, runs, scan
 from stepwatch_server.store.points import catalog, journal
 from stepwatch_server.store.points.catalog import Segment
 from stepwatch_server.store.points.columns import StepRange
@@ -15,8 +15,15 @@ from stepwatch_server.store.transaction import Reader
 
 def context_of(reader: Reader, run: Run) -> RunContext:
     details = runs.details(reader, run)
+    changes = {event.step for event in events.of_run(reader, run, ["expected_change"])}
     return RunContext(
-        config=details.config, project=run.project, tags=tuple(details.tags), roles=details.roles
+        config=details.config,
+        project=run.project,
+        group=run.group_name,
+        run=run.id,
+        tags=tuple(details.tags),
+        roles=details.roles,
+        expected_changes=tuple(sorted(step for step in changes if step is not None)),
     )
 
 

@@ -6,12 +6,13 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
-from stepwatch.wire import Batch
+from stepwatch.wire import Batch, CheckIn, Orders
 from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.detect.finding import Severity
 from stepwatch_server.ingest import (
     appending,
     attempts,
+    check_ins,
     deleting,
     editing,
     endings,
@@ -28,8 +29,9 @@ from stepwatch_server.ingest.known import without_known
 from stepwatch_server.ingest.live import LiveRuns, LockedRun, Request
 from stepwatch_server.ingest.media import MediaIntake
 from stepwatch_server.ingest.status import Report
+from stepwatch_server.ingest.trials import Trials
 from stepwatch_server.ingest.upkeep import Replayer, Sealer
-from stepwatch_server.store import deletions, presence, runs, writers
+from stepwatch_server.store import deletions, events, presence, runs, writers
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.events import Event
 from stepwatch_server.store.runs import Attempt, Status
@@ -64,14 +66,15 @@ class Ingest:
         self.sealer = Sealer(db, self._live)
         self.replayer = Replayer(db, self._live, rulebook, self.sealer)
         self.clock = Clock(db, rulebook, self.cadence, lost_after)
+        self._trials = Trials(db)
         self.media = MediaIntake(self._from, self._add)
 
     def start(self) -> None:
-        for worker in (self.sealer, self.replayer, self.clock):
+        for worker in (self.sealer, self.replayer, self.clock, self._trials):
             worker.start()
 
     def stop(self) -> None:
-        for worker in (self.media, self.clock, self.replayer, self.sealer):
+        for worker in (self.media, self._trials, self.clock, self.replayer, self.sealer):
             worker.stop()
 
     def add_batch(self, run_id: str, batch: Batch, clock_offset: float | None = None) -> Future[Receipt]:
@@ -85,6 +88,12 @@ class Ingest:
             attempt = attempts.attempt_of(locked, sender)
             life.note_heartbeat(locked, attempt, sender)
             return self._receipt(locked, attempt)
+
+        return self._from(sender, run_id, work)
+
+    def check_in(self, run_id: str, sender: Sender, told: CheckIn) -> Future[Orders]:
+        def work(locked: LockedRun) -> Orders:
+            return check_ins.take(locked, attempts.attempt_of(locked, sender), told)
 
         return self._from(sender, run_id, work)
 
@@ -193,7 +202,8 @@ class Ingest:
         run = locked.run
         job = presence.rivals(run).get(attempt.pk) or presence.newest(run)
         if job.has_ended:
-            return Receipt(run.status, [], [])
+            # One rank's crash ends the run, and leaves the others to be stopped.
+            return Receipt(run.status, _hand_out(locked, attempt, only_broken=True), [])
         alive = [
             one.earlier_pk or locked.newest.pk
             for one in (presence.newest(run), *presence.live_rivals(run))
@@ -204,7 +214,14 @@ class Ingest:
             "charts. Give each job its own id, or use attach=True to add points to a run."
         )
         warnings = [Caution("shared_id", text)] if len(alive) > 1 and attempt.pk in alive else []
-        return Receipt(run.status, locked.live.requests_of(attempt), warnings)
+        return Receipt(run.status, _hand_out(locked, attempt), warnings)
+
+
+def _hand_out(locked: LockedRun, attempt: Attempt, only_broken: bool = False) -> list[Request]:
+    requests = [asked for asked in locked.requests_of(attempt) if asked.broken or not only_broken]
+    if unseen := [asked.id for asked in requests if not asked.is_seen]:
+        events.move_requests(locked.tx, locked.run, unseen, "seen")
+    return requests
 
 
 def _would_mute_a_trainer(locked: LockedRun, sender: Sender, edit: Edit) -> bool:

@@ -2,7 +2,7 @@
 
 from stepwatch_server.alerts import lifecycle, trainer_alerts
 from stepwatch_server.detect.finding import Severity
-from stepwatch_server.ingest import life
+from stepwatch_server.ingest import judging, life, replay
 from stepwatch_server.ingest.live import LockedRun
 from stepwatch_server.store import events
 from stepwatch_server.store.events import Event
@@ -13,8 +13,22 @@ def take(locked: LockedRun, attempt: Attempt, event: Event, severity: Severity) 
     """`severity` is an alert's."""
     step = locked.run.step if event.step is None else event.step
     event = event._replace(attempt_pk=attempt.pk, step=step)
-    if events.add(locked.tx, locked.run, event) and event.kind == "alert":
+    if not events.add(locked.tx, locked.run, event):
+        return
+    if event.kind == "alert":
         _raise_alert(locked, attempt, event, severity)
+    elif event.kind == "expected_change" and step is not None:
+        _expect_change(locked, step)
+
+
+def _expect_change(locked: LockedRun, step: int) -> None:
+    """One that is announced late takes back what the rules made of it."""
+    locked.engines().update_context(replay.context_of(locked.tx, locked.run))
+    if locked.run.step is not None and step < locked.run.step:
+        judging.judge_again(locked)
+    else:
+        locked.save_engines()
+        locked.invalidate_others()
 
 
 def _raise_alert(locked: LockedRun, attempt: Attempt, event: Event, severity: Severity) -> None:

@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 
 from stepwatch_server.store import alerts
 from stepwatch_server.store.alerts import Alert
+from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.points import series
 from stepwatch_server.store.schema.runs import attempts, events
 from stepwatch_server.store.transaction import Reader
@@ -53,3 +54,7 @@ def histories(reader: Reader, run_pks: Collection[int]) -> dict[int, RunHistory]
     for run_pk, attempt_pk, name, step in reader.execute(began):
         found[run_pk].first_steps.setdefault(attempt_pk, {})[name] = step
     return found
+
+
+def history_of(reader: Reader, run: Run) -> RunHistory:
+    return histories(reader, [run.pk])[run.pk]

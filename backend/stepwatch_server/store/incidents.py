@@ -15,8 +15,9 @@ from stepwatch_server.store.schema.alerts import alerts, incidents, pages
 from stepwatch_server.store.schema.runs import run_details, runs
 from stepwatch_server.store.transaction import Reader, Transaction
 
-# A silence covers it; the channel that owed it has gone; or a second channel waits for an acknowledgement.
-Withheld = Literal["silenced", "no_channel", "escalating"]
+# A silence covers it; the channel that owed it has gone; a second channel waits for an acknowledgement; or a
+# roll-back may yet spare everyone the page.
+Withheld = Literal["silenced", "no_channel", "escalating", "recovering"]
 Verdict = Literal["real", "false_alarm", "expected"]
 
 

@@ -9,7 +9,7 @@ import msgspec
 from sqlalchemy import ColumnElement, case, delete, exists, func, select, update
 
 from stepwatch_server.detect.finding import Finding
-from stepwatch_server.store import pages
+from stepwatch_server.store import pages, recoveries
 from stepwatch_server.store.alerts import Ending
 from stepwatch_server.store.channels import Channel
 from stepwatch_server.store.incidents import Verdict
@@ -22,6 +22,17 @@ PAGES: tuple[Occasion, ...] = ("firing", "escalated")
 
 _MSGPACK = 1
 _FINISHED = "finished"
+
+
+class RecoveryNote(msgspec.Struct, frozen=True, kw_only=True):
+    """How the roll-backs for an incident came out."""
+
+    state: recoveries.State
+    reason: str | None
+    rollbacks: int
+    checkpoint: tuple[int, str] | None  # that the last one resumed from
+    steps_lost: int | None
+    seconds_lost: float | None
 
 
 class Notice(msgspec.Struct, frozen=True, kw_only=True, tag="incident"):
@@ -46,6 +57,7 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True, tag="incident"):
     slack_member: str | None = None  # the owner's
     is_unanswered: bool = False  # it comes to this channel because nobody acknowledged it
     verdict: Verdict | None = None
+    recovery: RecoveryNote | None = None
     delay: float = 0  # from `time` until it is sent
 
 

@@ -1,9 +1,10 @@
 // What can be done to a run, each with its dialog.
 
-/** @import { Run, Timeline } from "../../data/types.js" */
-import { runs } from "../../data/api.js";
+/** @import { Incident, Run, Timeline } from "../../data/types.js" */
+import { incidents, runs } from "../../data/api.js";
 import { navigate } from "../../lib/address.js";
 import { h } from "../../lib/dom.js";
+import { formatCount } from "../../lib/format.js";
 import { field } from "../../ui/controls.js";
 import { confirmDanger, openDialog } from "../../ui/dialog.js";
 import { toast } from "../../ui/toast.js";
@@ -100,6 +101,17 @@ export function askRun(run, action) {
     onSubmit: ({ reason }) =>
       runs.ask(run.id, action, reason).then(() => toast(`Asked the run to ${action}`)),
   });
+}
+
+/** @param {Incident} incident @param {string | null} obstacle @param {() => unknown} onChanged */
+export function rollBack({ id, checkpoint }, obstacle, onChanged) {
+  if (obstacle) return toast(`It cannot be rolled back: ${obstacle}.`, "critical");
+  const from = checkpoint
+    ? ` from its checkpoint of step ${formatCount(checkpoint.step)}, or an earlier one`
+    : "";
+  return confirmDanger("Roll this job back?", `It is stopped, and launched again${from}.`, "Roll back", () =>
+    incidents.rollBack(id).then(onChanged),
+  );
 }
 
 /** @param {Run} run */

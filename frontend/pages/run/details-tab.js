@@ -72,6 +72,7 @@ function history({ events, attempts }, run) {
       what: `Attempt ${number}`,
       text: ranks.length > 1 ? plural(ranks.length, "rank") : "",
       by: null,
+      state: null,
       actions: null,
     })),
     ...events.map((event) => ({
@@ -86,8 +87,8 @@ function history({ events, attempts }, run) {
     })),
   ].sort((a, b) => b.time - a.time);
   if (!entries.length) return note("Nothing has happened yet.");
-  const items = entries.slice(0, MOST_EVENTS).map(({ key, time, step, what, text, by, actions }) => {
-    const facts = [step !== null && `step ${formatCount(step)}`, formatTime(time), by && `by ${by}`];
+  const items = entries.slice(0, MOST_EVENTS).map(({ key, time, step, what, text, by, state, actions }) => {
+    const facts = [step !== null && `step ${formatCount(step)}`, formatTime(time), by && `by ${by}`, state];
     return h(
       "li",
       { "data-key": key },

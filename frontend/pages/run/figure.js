@@ -7,6 +7,7 @@ import { interpolate } from "../../charts/curves.js";
 import { metricsOf } from "../../charts/key-charts.js";
 import { lineStyle } from "../../charts/palette.js";
 import { place } from "../../charts/placing.js";
+import { humanize } from "../../lib/format.js";
 import { spansOf } from "./alert-spans.js";
 
 const MOST_SUSPECTS = 3;
@@ -106,10 +107,12 @@ export function momentsOf({ events, attempts }) {
     if (step !== null) moments.push({ step, kind: "restart", label: `Restart: attempt ${number}` });
   }
   for (const { kind, step, text } of events) {
-    if (step === null || kind === "status") continue;
+    if (step === null || kind === "status" || kind === "alert") continue;
     if (kind === "annotation") moments.push({ step, kind, label: text ?? "" });
+    else if (kind === "expected_change")
+      moments.push({ step, kind: "annotation", label: `Expected change ${text}` });
     else if (kind === "checkpoint") moments.push({ step, kind, label: `Checkpoint ${text ?? ""}` });
-    else moments.push({ step, kind: "request", label: `Asked to ${kind.replace("_request", "")}` });
+    else moments.push({ step, kind: "request", label: `${humanize(kind)}${text ? `: ${text}` : ""}` });
   }
   return moments;
 }

@@ -1,6 +1,6 @@
 // The top of the run page: name, state, progress and actions.
 
-/** @import { Run } from "../../data/types.js" */
+/** @import { Run, Timeline } from "../../data/types.js" */
 import { runs } from "../../data/api.js";
 import { canEdit, canOperate } from "../../data/session.js";
 import { link } from "../../lib/address.js";
@@ -12,8 +12,11 @@ import { savedViews } from "../../ui/saved-views.js";
 import { annotateRun, askRun, deleteRun, editRun } from "./actions.js";
 import { longText } from "./long-text.js";
 
-/** @param {Run} run @param {() => unknown} onChanged */
-export function runHeading(run, onChanged) {
+/** @type {Record<string, string>} */
+const REQUESTS = { stop_request: "Asked to stop", checkpoint_request: "Asked to checkpoint" };
+
+/** @param {Run} run @param {Timeline | undefined} timeline @param {() => unknown} onChanged */
+export function runHeading(run, timeline, onChanged) {
   const title = h(
     "div",
     { class: "title-line" },
@@ -29,7 +32,16 @@ export function runHeading(run, onChanged) {
     h("div", {}, title, h("p", { class: "facts" }, facts(run))),
     h("div", { class: "actions" }, actions(run, onChanged)),
     reason,
+    timeline?.events
+      .filter(({ kind, state }) => kind in REQUESTS && (state === "asked" || state === "seen"))
+      .map(request),
   );
+}
+
+/** One that has yet to be carried out. @param {Timeline["events"][number]} event */
+function request({ kind, state, by, time }) {
+  const fate = state === "seen" ? "seen by the job, and not done yet" : "not seen by the job yet";
+  return h("p", { class: "status-reason" }, `${REQUESTS[kind]} by ${by} `, timeAgo(time), `: ${fate}.`);
 }
 
 /** @param {Run} run */

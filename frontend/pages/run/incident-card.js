@@ -11,7 +11,7 @@ import { icon } from "../../ui/icons.js";
 import { pageFacts } from "../../ui/incident-pages.js";
 import { incidentActions, incidentTags, onsetRange } from "../../ui/incidents.js";
 import { verdictButtons, verdictFacts } from "../../ui/verdicts.js";
-import { askRun } from "./actions.js";
+import { askRun, rollBack } from "./actions.js";
 
 const MOST_SIGNALS = 5;
 const MOVEMENTS = /** @type {const} */ ({
@@ -33,10 +33,11 @@ export function leadingIncident(incidents, alertId) {
 
 /**
  * @param {Incident} incident @param {Run} run
- * @param {{onZoom: (range: [number, number]) => void, onChanged: () => unknown}} handlers
+ * @param {{onZoom: (range: [number, number]) => void, onChanged: () => unknown, obstacle: string | null | undefined}} handlers
+ *   `obstacle` is why it cannot be rolled back, and null if it can
  * @param {Child} samples from before and after the onset
  */
-export function incidentCard(incident, run, { onZoom, onChanged }, samples) {
+export function incidentCard(incident, run, { onZoom, onChanged, obstacle }, samples) {
   const [alert, ...others] = incident.alerts;
   const firing = incident.state === "firing";
   const range = onsetRange({ onset_step: incident.onset_step, step: alert.step });
@@ -55,6 +56,12 @@ export function incidentCard(incident, run, { onZoom, onChanged }, samples) {
       { class: "actions" },
       button([icon("zoom"), "Zoom to onset"], () => onZoom(range)),
       incidentActions(incident, onChanged),
+      canOperate() &&
+        firing &&
+        run.status === "running" &&
+        obstacle !== undefined &&
+        incident.recovery !== "stopping" &&
+        button("Roll back", () => rollBack(incident, obstacle, onChanged)),
       canOperate() &&
         firing &&
         run.status === "running" &&

@@ -35,6 +35,7 @@ export function loadRun(id, onSettled, signal) {
     metrics: part(() => runs.metrics(id), { on: ["metrics", "rewind"], onSettings: true, interval: 1000 }),
     media: part(() => media.names(id), { on: ["media"], interval: 1000 }),
     timeline: part(() => runs.timeline(id), { on: ["timeline", "rewind"] }),
+    recoveries: part(() => runs.recoveries(id), { on: ["timeline", "alerts"] }),
     incidents: part(() => incidents.list({ run: id, limit: 200 }), {
       on: ["alerts", "timeline"],
       onSettings: true,

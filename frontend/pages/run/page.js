@@ -17,6 +17,7 @@ import { detailsTab } from "./details-tab.js";
 import { runHeading } from "./heading.js";
 import { incidentCard, leadingIncident } from "./incident-card.js";
 import { loadRun } from "./model.js";
+import { recoveryCard } from "./recovery-card.js";
 import { SamplesTab } from "./samples-tab.js";
 import { RUN_FIELDS } from "./state.js";
 import { watchingTab } from "./watching-tab.js";
@@ -57,11 +58,14 @@ export function mount({ outlet, signal, id, setTitle }) {
   function summary(run) {
     const incidents = model.incidents.value ?? [];
     const incident = leadingIncident(incidents, state.now.alert);
-    const handlers = { onZoom: zoomTo, onChanged: () => model.incidents.reload() };
+    const { stories = [], obstacles = {} } = model.recoveries.value ?? {};
+    const obstacle = incident && obstacles[incident.id];
+    const handlers = { onZoom: zoomTo, onChanged: () => model.incidents.reload(), obstacle };
     const count = incidents.length > 0 && h("span", { class: "counter" }, incidents.length);
     return [
-      runHeading(run, () => model.run.reload()),
+      runHeading(run, model.timeline.value, () => model.run.reload()),
       incident && incidentCard(incident, run, handlers, contrastOf(incident)),
+      recoveryCard(stories, run, incidents),
       tabs(
         "Sections of this run",
         [

@@ -12,11 +12,15 @@ from stepwatch.client.notices import Notices, say
 
 @dataclass(frozen=True)
 class Request:
-    """`action` is "stop" or "checkpoint"; `by` is the person or rule that asked."""
+    """`action` is "stop" or "checkpoint"; `by` is the person or rule that asked.
+
+    `broken` marks a stop after which the weights are not worth saving: a rule's, or one for a roll-back.
+    """
 
     action: str
     by: str
     reason: str
+    broken: bool = False
 
     def __str__(self) -> str:
         return f"{self.action.capitalize()} requested by {self.by}" + (
@@ -35,21 +39,31 @@ class Control:
         self.notices = notices
         self.together = Together(self, "together")
         self._seen: set[object] = set()
+        self._stop_id: object = None
         self._callbacks: list[Callable[[Request], object]] = []
 
     def add_callback(self, callback: Callable[[Request], object]) -> None:
         self._callbacks.append(callback)
 
     def receive(self, requests: list[dict[str, Any]]) -> None:
-        """The server repeats its open requests in every reply; each counts once."""
+        """The server repeats its open requests in every reply; each counts once. One that is gone is void."""
+        if self.stop and not self.stop_heeded and all(fields["id"] != self._stop_id for fields in requests):
+            say("the request to stop has been withdrawn")
+            self._seen -= {
+                self._stop_id,
+                *(fields["id"] for fields in requests if fields["action"] == "stop"),
+            }
+            self.stop = None
         for fields in requests:
             if fields["id"] in self._seen:
                 continue
             self._seen.add(fields["id"])
-            request = Request(fields["action"], fields.get("by") or "someone", fields.get("reason") or "")
+            by, reason = fields.get("by") or "someone", fields.get("reason") or ""
+            request = Request(fields["action"], by, reason, bool(fields.get("broken")))
             say("".join(character if character.isprintable() else " " for character in str(request)))
             if request.action == "stop":
-                self.stop = self.stop or request
+                if self.stop is None or request.broken > self.stop.broken:
+                    self.stop, self._stop_id = request, fields["id"]
                 self.stop_heeded |= bool(self._callbacks)
             elif request.action == "checkpoint":
                 self.checkpoints_asked += 1

@@ -117,9 +117,9 @@ class Lane(ABC):
         self._uplink.tend()
         self._sender.warn_if_silent()
 
-    def _event(self, kind: str, step: int, text: str) -> bytes:
+    def _event(self, kind: str, step: int, text: str, **more: object) -> bytes:
         body = {"id": uuid.uuid4().hex, "kind": kind, "step": step, "text": text, "time": time.time()}
-        return json.dumps(body | self.spool.origin.attempt_fields()).encode()
+        return json.dumps(body | more | self.spool.origin.attempt_fields()).encode()
 
     def _spool_small(self, kind: Kind, payload: bytes) -> None:
         """For what matters more than its size, and so may go past the spool's limit."""

@@ -33,6 +33,7 @@ class Identity(NamedTuple):
     launch_time: float | None
     is_guest: bool = False  # adds points only: the run's description, heartbeat and status are another's
     wrapper: str | None = None  # the inbox of the `stepwatch run` that keeps the heartbeat and the status
+    given: tuple[str, ...] = ()  # the labels on that command's line, which outrank the program's own
 
 
 class _Offer(msgspec.Struct):
@@ -158,7 +159,9 @@ def _inside_wrapper(
     began = wrapper.launch_time
     if launch != wrapper.launch:
         began = (None if repeat else processes.own_start_time()) or time.time()
-    return Identity(wrapper.run_id, launchers.current_rank(), launch, began, wrapper=inbox)
+    return Identity(
+        wrapper.run_id, launchers.current_rank(), launch, began, wrapper=inbox, given=wrapper.given
+    )
 
 
 def _new_offer(identity: Identity, description: Description) -> _Offer:

@@ -66,8 +66,8 @@ class Recorder(lane.Lane):
         body = {**fields, **origin.attempt_fields(), "rank": origin.rank}
         self._add_message(_Message(Kind.UPDATE, json.dumps(body).encode()))
 
-    def add_event(self, kind: str, step: int, text: str) -> None:
-        self._add_message(_Message(Kind.EVENT, self._event(kind, step, text)))
+    def add_event(self, kind: str, step: int, text: str, **more: object) -> None:
+        self._add_message(_Message(Kind.EVENT, self._event(kind, step, text, **more)))
 
     def _add_message(self, message: _Message) -> None:
         self._messages.append(message)

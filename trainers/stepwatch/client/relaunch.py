@@ -26,6 +26,17 @@ def variables_of(launch: Recovery) -> dict[str, str]:
     return {name: str(value) for name, value in values.items() if value is not None}
 
 
+def findable(checkpoint: str) -> str:
+    """A wrapper that will look for it may be in another directory than its program."""
+    is_looked_for = LIMIT_VARIABLE in os.environ and checkpoint and "://" not in checkpoint
+    return os.path.abspath(checkpoint) if is_looked_for else checkpoint  # noqa: PTH100 (it must not touch the disk)
+
+
+def may_exist(checkpoint: str) -> bool:
+    """An address such as s3://bucket/key cannot be checked."""
+    return "://" in checkpoint or os.path.exists(checkpoint)  # noqa: PTH110 (pathlib raises on some errors)
+
+
 def _integer(variable: str) -> int | None:
     try:
         return int(os.environ[variable])

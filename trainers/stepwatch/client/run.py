@@ -11,7 +11,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal
 
-from stepwatch.client import exits, launch, launchers, notes, samples, slurm
+from stepwatch.client import exits, launch, launchers, notes, relaunch, samples, slurm
 from stepwatch.client.control import Control, Request
 from stepwatch.client.courier import new_writer_id
 from stepwatch.client.exits import Ending
@@ -22,20 +22,22 @@ from stepwatch.client.masking import Masker
 from stepwatch.client.media_recorder import MediaRecorder
 from stepwatch.client.metadata import ConfigCleaner
 from stepwatch.client.notes import Contact, Report
-from stepwatch.client.notices import Notices
+from stepwatch.client.notices import Notices, warn
 from stepwatch.client.recorder import Recorder
 from stepwatch.client.records import MEDIA_WRITER, Origin
 from stepwatch.client.sender import Sender
 from stepwatch.client.spool import Spool
 from stepwatch.client.text import clean_name, clean_text
-from stepwatch.client.transport import Transport
+from stepwatch.client.transport import ServerError, Transport
 from stepwatch.client.values import Packer, step_of
 from stepwatch.media import Lines
 
 _FINISH_SECONDS = 60.0
 _REQUEST_SECONDS = 30.0
+_ANSWER_SECONDS = 10.0
 _MEDIA_SHARE = 4  # samples get a spool of their own, this many times smaller
 _FINAL_STATUSES = ("finished", "failed", "stopped")
+_SEVERITIES = ("info", "warning", "critical")
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,35 @@ class Run:
         """Say that a checkpoint was saved, so that an alert can name the last good one."""
         self._control.checkpoints_done = max(self._control.checkpoints_done, self._control.checkpoints_asked)
         with self._notices.contain("checkpoint()"):
-            self._add_event("checkpoint", os.fsdecode(path), step)
+            self._add_event("checkpoint", relaunch.findable(os.fsdecode(path)), step)
+
+    def last_good_checkpoint(self) -> str | None:
+        """The latest checkpoint that was saved before any failure began, and that still exists.
+
+        This waits for the server for up to 20 seconds. If that does not answer, the result is None.
+        """
+        try:
+            transport = Transport(self._settings.url, self._settings.token, timeout=_ANSWER_SECONDS)
+            if not self._flush(_ANSWER_SECONDS):
+                raise ServerError(f"{transport.url} has not taken all of this run's points")
+            good = transport.request("GET", f"runs/{self.id}/checkpoints")["checkpoints"]
+            return next(filter(relaunch.may_exist, (saved["path"] for saved in good)), None)
+        except Exception as error:
+            warn(f"cannot tell which checkpoint is good: {error}")
+            return None
+
+    def alert(self, text: str, severity: Literal["info", "warning", "critical"] = "warning") -> None:
+        """Raise an alert that no rule could. One that differs only in its numbers is not raised again."""
+        if severity not in _SEVERITIES:
+            self._notices.once("severity", f"an alert's severity is one of {_SEVERITIES}, not {severity!r}")
+            severity = "warning"
+        with self._notices.contain("alert()"):
+            self._add_event("alert", str(text).strip() or "Alert from the trainer", None, severity=severity)
+
+    def expect_change(self, reason: str = "") -> None:
+        """Say that what is logged from now on is meant to differ, so that the rules start new baselines."""
+        with self._notices.contain("expect_change()"):
+            self._add_event("expected_change", str(reason), None)
 
     def update_config(self, config: object) -> None:
         """Add or replace top-level keys of the config. Rules use the new values from here on."""
@@ -126,6 +156,12 @@ class Run:
             return False
         self._control.stop_heeded = True
         return True
+
+    @property
+    def stopped_by_rule(self) -> bool:
+        """Whether the stop is a rule's or a roll-back's, so that the weights are not worth saving."""
+        stop = self._control.stop
+        return stop is not None and stop.broken and self.should_stop
 
     @property
     def should_checkpoint(self) -> bool:
@@ -241,9 +277,16 @@ class Run:
         rest = {name: value for name, value in config.items() if name not in self._chosen_settings}
         self._update(config=self._configs.clean(rest))
 
-    def _add_event(self, kind: str, text: str, step: int | None) -> None:
+    def _add_event(self, kind: str, text: str, step: int | None, **more: object) -> None:
         if recorder := self._recorder or self._start():
-            recorder.add_event(kind, self._step_or_last(step), clean_text(self._masker.text(text)))
+            recorder.add_event(kind, self._step_or_last(step), clean_text(self._masker.text(text)), **more)
+
+    def _flush(self, timeout: float) -> bool:
+        """Returns whether the server has all the points and events that were logged."""
+        if (recorder := self._recorder) is None:
+            return True
+        recorder.hurry(timeout)
+        return not recorder.spool.has_backlog
 
     def _step_or_last(self, step: int | None) -> int:
         return max(self._step, 0) if step is None else self._checked_step(step)
@@ -309,12 +352,12 @@ class Run:
         self._closing = []
         exits.forget(self)
 
-    def _expect_ending(self, ending: Ending) -> None:
+    def _expect_ending(self, ending: Ending, **more: object) -> None:
         """The process is on its way out, and may not get to say so itself."""
         self._expected_ending = ending
         if self._recorder is not None:
             if ending.status == "failed":  # other threads may keep a crashed process from exiting
-                self._record_ending(self._recorder, ending)
+                self._record_ending(self._recorder, ending, **more)
             self._recorder.hurry(timeout=1.0)
         if self._media is not None:
             self._media.flush(timeout=0.5)

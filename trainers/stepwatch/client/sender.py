@@ -73,7 +73,8 @@ class Sender:
         self.flush_interval = min(reply.get("flush_interval") or 0.0, _LONGEST_FLUSH_INTERVAL)
         for warning in reply.get("warnings") or ():
             self._notices.once("server", warning["text"], warning["code"])
-        if requests := reply.get("requests"):
+        # A run that has ended is handed none, which does not mean that they were withdrawn.
+        if (requests := reply.get("requests")) or (requests == [] and reply.get("status") == "running"):
             self._on_requests(requests)
 
     def warn_if_silent(self) -> None:

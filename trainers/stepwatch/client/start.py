@@ -70,6 +70,7 @@ def init(
         return run
 
     fields = labels_of(name, project, group, owner if attach else owner or os.environ.get("STEPWATCH_OWNER"))
+    fields = {label: text for label, text in fields.items() if label not in identity.given}
     with notices.contain("recording the config"):
         fields["config"] = None if config is None else run._clean_config(config)
     with notices.contain("recording the tags"):

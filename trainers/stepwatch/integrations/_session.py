@@ -2,11 +2,13 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, ParamSpec
 
 from stepwatch.client.control import Together
 from stepwatch.client.notices import Notices
+from stepwatch.client.relaunch import LIMIT_VARIABLE, recovery
 from stepwatch.client.run import Run
 from stepwatch.client.start import init
 
@@ -29,6 +31,11 @@ def contained(hook: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
     return contained_hook
 
 
+def requested_name(name: str) -> str:
+    """For a checkpoint that a callback saves itself. A recovery passes the same steps again."""
+    return f"recovery-{number}-{name}" if (number := recovery().number) else name
+
+
 class Requests(NamedTuple):
     stop: bool = False
     checkpoint: bool = False
@@ -49,6 +56,7 @@ class Session:
         self._is_open = run is not None
         self._stage: Literal["new", "training", "trained"] = "new"
         self._together: Together | None = None
+        self._has_stopped = False  # as all ranks agree
 
     def begin(
         self,
@@ -100,5 +108,19 @@ class Session:
             self.run.__exit__(None if error is None else type(error), error, None)
 
     def poll(self) -> Requests:
-        """What is asked of the trainer. Ranks that call this after every step get the same answer."""
-        return Requests(self._together.stop(), self._together.checkpoint()) if self._together else Requests()
+        """What is asked of the trainer. Ranks that call this after every step get the same answer.
+
+        For a roll-back it exits: the rest of the script would save, and perhaps publish, broken weights.
+        """
+        if self._together is None:
+            return Requests()
+        requests = Requests(self._together.stop(), self._together.checkpoint())
+        self._has_stopped = requests.stop
+        if self.is_broken and LIMIT_VARIABLE in os.environ:
+            raise SystemExit(1)
+        return requests
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether a rule has stopped the training, so that a save could only rotate out a good checkpoint."""
+        return self._has_stopped and self.run is not None and self.run.stopped_by_rule

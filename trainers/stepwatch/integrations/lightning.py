@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from stepwatch.client.run import Run
-from stepwatch.integrations._session import Session, contained
+from stepwatch.integrations._session import Session, contained, requested_name
 
 # Lightning comes under two names, and each refuses the other's callbacks. Follow the program's choice.
 _HAS_OLDER_NAME = "lightning" not in sys.modules and (
@@ -86,10 +86,14 @@ class StepwatchCallback(Callback):
     ) -> None:
         requests = self._session.poll()
         trainer.should_stop |= requests.stop
+        if self._session.is_broken:
+            for saver in trainer.checkpoint_callbacks:
+                if isinstance(saver, ModelCheckpoint):
+                    saver._last_global_step_saved = trainer.global_step  # so that it saves nothing more
         if requests.checkpoint:
             folder = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir
             # Not pathlib, which would mangle a URL such as s3://bucket.
-            path = os.path.join(folder, f"requested-step={trainer.global_step}.ckpt")  # noqa: PTH118
+            path = os.path.join(folder, requested_name(f"requested-step={trainer.global_step}.ckpt"))  # noqa: PTH118
             trainer.save_checkpoint(path)
             if trainer.is_global_zero:
                 self._session.reopen().checkpoint(path, step=trainer.global_step)

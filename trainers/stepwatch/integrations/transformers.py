@@ -6,6 +6,7 @@ from typing import Any
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from stepwatch.client.run import Run
+from stepwatch.integrations._abandoned import set_aside
 from stepwatch.integrations._completions import Completions
 from stepwatch.integrations._session import Session, contained
 
@@ -47,6 +48,13 @@ class StepwatchCallback(TrainerCallback):
         if (model_config := getattr(kwargs.get("model"), "config", None)) is not None:
             settings["model"] = model_config
         self._session.describe(settings)
+        if args.should_save:
+            steps = {
+                path: path.name.partition("-")[2] for path in Path(args.output_dir or "").glob("checkpoint-*")
+            }
+            set_aside(
+                {path: int(step) for path, step in steps.items() if step.isdecimal()}, state.global_step
+            )
 
     @contained
     def on_log(
@@ -73,7 +81,14 @@ class StepwatchCallback(TrainerCallback):
     ) -> None:
         requests = self._session.poll()
         control.should_training_stop |= requests.stop
-        control.should_save |= requests.checkpoint
+        control.should_save = requests.checkpoint or (control.should_save and not self._session.is_broken)
+
+    @contained
+    def on_epoch_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if self._session.is_broken:
+            control.should_save = False
 
     @contained
     def on_save(

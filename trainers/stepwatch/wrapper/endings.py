@@ -16,8 +16,7 @@ def judge_exit(code: int, signalled: Mapping[int, float], told: Ending | None, e
     if told and told.status != "finished" and (code == 0 or told.cause != "signal"):
         return told
     for number in _STOPPING_SIGNALS:
-        is_recent = number in signalled and time.monotonic() - signalled[number] < _SHUTDOWN_SECONDS
-        if is_recent or code in (-number, 128 + number):
+        if number in stopping_signals(signalled) or code in (-number, 128 + number):
             return (
                 INTERRUPTED
                 if number == signal.SIGINT
@@ -27,6 +26,12 @@ def judge_exit(code: int, signalled: Mapping[int, float], told: Ending | None, e
         return Ending("finished")
     how = f"Exited with code {code}" if code > 0 else f"Killed by {_name_of(-code)}"
     return Ending("failed", f"{how}: {error}" if error else how)
+
+
+def stopping_signals(signalled: Mapping[int, float]) -> list[int]:
+    """Those that a program may still be shutting down for."""
+    since = time.monotonic() - _SHUTDOWN_SECONDS
+    return [number for number in _STOPPING_SIGNALS if signalled.get(number, since) > since]
 
 
 def _name_of(number: int) -> str:

@@ -20,31 +20,28 @@ _LEFTOVER_READS = 64  # after its end: more than a pipe holds, but no wait for c
 
 
 class Program:
-    """Make it before any thread starts."""
+    """Make it before any thread starts. Once it has ended, it may be started again."""
 
-    def __init__(self) -> None:
+    def __init__(self, command: Sequence[str]) -> None:
+        self.command = command
         self.signalled: dict[int, float] = {}  # when each signal last came, by the monotonic clock
         self._channels = open_channels()
         self._standby = Standby(self._channels, _PASSED_ON)
         self._ignored = [number for number in _PASSED_ON if signal.getsignal(number) is signal.SIG_IGN]
         self._unpassed: deque[tuple[int, float]] = deque()
 
-    def start(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
+    def start(self, variables: Mapping[str, str]) -> None:
         """Raises OSError if it cannot be run."""
         for number in _PASSED_ON:
             if number not in self._ignored:  # as under nohup, which the program then inherits
                 signal.signal(number, self._on_signal)
-        try:
-            self._process = subprocess.Popen(
-                command,
-                env={"PYTHONUNBUFFERED": "1", **os.environ, **variables},
-                stdout=self._channels[0].program_end,
-                stderr=self._channels[-1].program_end,
-                close_fds=False,  # MPI and shells hand some down
-            )
-        finally:
-            for channel in self._channels:
-                os.close(channel.program_end)
+        self._process = subprocess.Popen(
+            self.command,
+            env={"PYTHONUNBUFFERED": "1", **os.environ, **variables},
+            stdout=self._channels[0].program_end,
+            stderr=self._channels[-1].program_end,
+            close_fds=False,  # MPI and shells hand some down
+        )
         signal.signal(signal.SIGWINCH, self._on_resize)
 
     def output(self) -> Iterator[tuple[int, bytes]]:
@@ -69,6 +66,10 @@ class Program:
     def exit_code(self) -> int:
         """Negative if a signal killed it."""
         return self._process.wait()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def send(self, number: int) -> None:
         self._process.send_signal(number)

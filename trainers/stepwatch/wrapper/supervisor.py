@@ -5,7 +5,7 @@ import queue
 import re
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from stepwatch.wrapper.tail import Tail
 
 _LOOK_SECONDS = 0.2
 _LAST_LOOK_SECONDS = 30.0
+_FINISH_SECONDS = 60.0
 _UNREAD_CHUNKS = 1024  # up to 64 MiB of output; past that it is passed on unread
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell has them
 _WORST_FIRST = ("failed", "stopped", "finished")
@@ -45,21 +46,22 @@ class Options:
 class Supervisor:
     """The main thread only carries output and signals. Parsing and files are left to a second one."""
 
-    def __init__(self, command: Sequence[str], options: Options) -> None:
-        self._command = command
-        self._program = Program()
+    def __init__(self, program: Program, options: Options, identity: launch.Identity | None = None) -> None:
+        """For one launch of the program. A relaunch is given its `identity`."""
+        self._program = program
         self._notices = notices = Notices()
         given_id = checked_id(options.id, notices)
-        identity = identify_safely(
-            launch.identify_afresh,
-            given_id,
-            launch.describe(project=options.project, name=options.name),
-            notices,
-        )
-        if given_id is None:
-            identity = identity._replace(run_id=f"{_slug_of(command)}-{identity.run_id[:8]}")
+        is_first = identity is None
+        if identity is None:
+            description = launch.describe(project=options.project, name=options.name)
+            identity = identify_safely(launch.identify_afresh, given_id, description, notices)
+            if given_id is None:
+                identity = identity._replace(run_id=f"{_slug_of(program.command)}-{identity.run_id[:8]}")
+            identity = identity._replace(
+                given=tuple(labels_of(options.name, options.project, options.group, None))
+            )
         settings = settings_of(options.url, None, True, notices)
-        self._run = Run(identity, settings, notices)
+        self.run = Run(identity, settings, notices)
         self._inbox = Inbox(settings.spool_root)
         self._variables = {"STEPWATCH_URL": settings.url}
         with notices.contain("offering the run to the program"):
@@ -72,24 +74,32 @@ class Supervisor:
         self._described: dict[str, object] = {}
         self._unread: queue.Queue[tuple[int, bytes]] = queue.Queue(_UNREAD_CHUNKS)
         self._tail = Tail()
-        self._console = Console(self._run._log_lines)
+        self._console = Console(self.run._log_lines)
         self._has_ended = threading.Event()
-        self._run._update(
+        self.run._update(
             **labels_of(options.name, options.project, options.group, os.environ.get("STEPWATCH_OWNER")),
             source="client",
-            environment=describe_environment(identity.rank, self._run._masker),
+            environment=describe_environment(identity.rank, self.run._masker),
         )
-        if identity.rank == 0:
-            say(f"{options.name or self._run.id} is at {self._run.url}")
+        if identity.rank == 0 and is_first:
+            say(f"{options.name or self.run.id} is at {self.run.url}")
 
     def supervise(self) -> int:
         """Run the program to its end, and return its exit code: negative if a signal killed it."""
+        ending, code = self.run_program({})
+        self.finish(ending, code)
+        return code
+
+    def run_program(
+        self, variables: Mapping[str, str], on_start: Callable[[], None] = lambda: None
+    ) -> tuple[Ending, int]:
         try:
-            self._program.start(self._command, self._variables)
+            self._program.start({**self._variables, **variables})
         except OSError as error:
-            say(reason := f"cannot run {self._command[0]}: {error.strerror}")
+            say(reason := f"cannot run {self._program.command[0]}: {error.strerror}")
             code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
-            return self._finish(Ending("failed", reason), code)
+            return Ending("failed", reason), code
+        on_start()
         looking = threading.Thread(target=self._keep_looking, name="stepwatch-wrapper", daemon=True)
         looking.start()
         for chunk in self._program.output():
@@ -104,14 +114,22 @@ class Supervisor:
         self._console.send(is_last=True)
         last_error = self._readers[2].error() or self._readers[1].error()
         code = self._program.exit_code
-        return self._finish(judge_exit(code, self._program.signalled, self._told, last_error), code)
+        return judge_exit(code, self._program.signalled, self._told, last_error), code
 
-    def _finish(self, ending: Ending, code: int) -> int:
+    def report_crash(self, ending: Ending, code: int) -> None:
+        """Tell the server, but stay in touch with it."""
+        self.run._expect_ending(ending, **self._last_words(code))
+
+    def finish(self, ending: Ending, code: int) -> None:
         self._inbox.close()
-        tail = clean_text(self._run._masker.text(self._tail.text()))
-        self._run._begin_finish(ending, exit_code=code, output_tail=tail or None)
-        self._run._await_finish()
-        return code
+        self.run._begin_finish(ending, _FINISH_SECONDS, **self._last_words(code))
+        self.run._await_finish()
+
+    def _last_words(self, code: int) -> dict[str, object]:
+        return {
+            "exit_code": code,
+            "output_tail": clean_text(self.run._masker.text(self._tail.text())) or None,
+        }
 
     def _keep_looking(self) -> None:
         is_last = False
@@ -123,8 +141,8 @@ class Supervisor:
                 self._console.send(is_last)
             with self._notices.contain("reading the program's metrics"):
                 self._read_metrics(is_last)
-            if not (is_last or self._has_client or self._told) and self._run.should_stop:
-                self._told = self._run._ending()
+            if not (is_last or self._has_client or self._told) and self.run.should_stop:
+                self._told = self.run._ending()
                 self._program.send(signal.SIGTERM)  # a client would have left it to the trainer
 
     def _hear_clients(self) -> None:
@@ -132,11 +150,11 @@ class Supervisor:
             self._has_client = True
             if report.launch not in self._launches:  # a launcher inside has restarted its workers
                 self._launches.add(report.launch)
-                self._run._move_to(report.launch, self._told or Ending("stopped"))
+                self.run._move_to(report.launch, self._told or Ending("stopped"))
                 self._told = None
-            if report.ending and report.launch == self._run._identity.launch:
+            if report.ending and report.launch == self.run._identity.launch:
                 if report.ending.status == "failed":  # at once: a crashed program may hang
-                    self._run._expect_ending(report.ending)
+                    self.run._expect_ending(report.ending)
                 endings = filter(None, [self._told, report.ending])
                 self._told = min(endings, key=lambda ending: _WORST_FIRST.index(ending.status))
 
@@ -156,11 +174,11 @@ class Supervisor:
         if not rows:
             return
         if facts.config and self._is_news("config", repr(facts.config)):
-            self._run.update_config(facts.config)
+            self.run.update_config(facts.config)
         if (facts.total_steps or 0) > 0 and self._is_news("total_steps", facts.total_steps):
-            self._run._update(total_steps=facts.total_steps)
+            self.run._update(total_steps=facts.total_steps)
         for row in rows:
-            self._run.log(row.metrics, row.step)
+            self.run.log(row.metrics, row.step)
 
     def _is_news(self, field: str, value: object) -> bool:
         known, self._described[field] = self._described.get(field), value

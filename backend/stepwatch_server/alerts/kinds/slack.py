@@ -145,7 +145,8 @@ def _facts(notice: Notice) -> list[str]:
         f"Onset: step {notice.onset_step:,}",
     ]
     if notice.event == "resolved":
-        return facts
+        resumed = notice.recovery and notice.recovery.checkpoint
+        return [*facts, f"Resumed from: {resumed[1]}"] if resumed else facts
     if notice.checkpoint:
         step, path = notice.checkpoint
         facts.append(f"Last checkpoint before it: step {step:,}" + (f", {path}" if path else ""))

@@ -95,7 +95,9 @@ def _inert(text: str) -> str:
 
 def _event(notice: Notice, base: str) -> dict[str, Any]:
     leading = notice.findings[0]
-    checkpoint = notice.checkpoint and {"step": notice.checkpoint[0], "path": notice.checkpoint[1]}
+    recovery = notice.recovery and (
+        msgspec.structs.asdict(notice.recovery) | {"checkpoint": _checkpoint(notice.recovery.checkpoint)}
+    )
     return {
         "id": notice.id,
         "event": notice.event,
@@ -110,11 +112,16 @@ def _event(notice: Notice, base: str) -> dict[str, Any]:
         "message": wording.account(notice),
         "onset_step": notice.onset_step,
         "attempts": notice.attempts,
-        "checkpoint": checkpoint,
+        "checkpoint": _checkpoint(notice.checkpoint),
+        "recovery": recovery,
         "output": notice.output,
         "url": wording.link(notice, base),
         "alerts": _strict(msgspec.to_builtins(notice.findings)),
     }
+
+
+def _checkpoint(saved: tuple[int, str] | None) -> dict[str, Any] | None:
+    return {"step": saved[0], "path": saved[1]} if saved else None
 
 
 def _strict(value: Any) -> Any:

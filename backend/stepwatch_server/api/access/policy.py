@@ -10,13 +10,14 @@ EVENT_STREAM = "/api/v1/events"
 
 # The dashboard's files hold no data, and must load for anyone to sign in.
 _SHELL = re.compile(r"/|/runs/[^/]+|/compare|/alerts|/rules|/settings|/favicon\.ico|/static/.+")
-_INGEST = re.compile(r"POST /api/v1/runs/[^/]+/(points|heartbeat|media)|PUT /api/v1/runs/[^/]+")
+_INGEST = re.compile(r"POST /api/v1/runs/[^/]+/(points|heartbeat|recoveries|media)|PUT /api/v1/runs/[^/]+")
 _OPERATOR = re.compile(
     r"POST /api/v1/(incidents/[^/]+/[^/]+|pages/dismiss|silences|views|runs/[^/]+/requests|rules/backtest)"
     r"|DELETE /api/v1/(silences|views)/[^/]+"
     r"|(PATCH|DELETE) /api/v1/runs/[^/]+/events/.+"
 )
 _ANNOTATE = re.compile(r"POST /api/v1/runs/[^/]+/events")
+_RESUME = re.compile(r"(GET|HEAD) /api/v1/runs/[^/]+/checkpoints")
 _MLFLOW = re.compile(r"/api/\d\.0/mlflow(-artifacts)?/")
 
 
@@ -37,6 +38,8 @@ def scopes_allowed(method: str, path: str) -> tuple[Scope, ...] | None:
     request = f"{method} {path}"
     if _ANNOTATE.fullmatch(request):
         return "ingest", "operator", "admin"
+    if _RESUME.fullmatch(request):
+        return "ingest", "read", "operator", "admin"
     if _INGEST.fullmatch(request) or is_mlflow(path):
         return "ingest", "admin"
     if path == SESSION or is_shell(method, path):

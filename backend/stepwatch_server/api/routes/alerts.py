@@ -123,6 +123,12 @@ def give_verdict(incident_id: Id, body: VerdictBody, app: App, caller: Caller) -
     return _answer(app, incident_id, partial(answers.give_verdict, author=caller.name, **body.model_dump()))
 
 
+@router.post("/incidents/{incident_id}/rollback")
+def roll_back(incident_id: Id, app: App, caller: Caller) -> IncidentReply:
+    """Stop a job under `stepwatch run --recover`, and launch it again from before the onset."""
+    return _answer(app, incident_id, partial(answers.roll_back, author=caller.name))
+
+
 @router.post("/incidents/{incident_id}/close")
 def close(incident_id: Id, app: App, caller: Caller) -> IncidentReply:
     """End a `closable` incident, and dismiss what it owes."""

@@ -11,7 +11,7 @@ from stepwatch_server.alerts import answers, debts, grouping, lineage, notices
 from stepwatch_server.alerts.routing import Routes
 from stepwatch_server.api.fields import Number
 from stepwatch_server.detect.finding import Finding, Severity
-from stepwatch_server.store import checkpoints, incidents
+from stepwatch_server.store import checkpoints, incidents, recoveries
 from stepwatch_server.store.alerts import Alert, Ending, State
 from stepwatch_server.store.events import Action
 from stepwatch_server.store.incidents import Incident, Verdict
@@ -118,6 +118,7 @@ class IncidentReply(BaseModel):
     pages: list[PageReply]
     output: str | None = Field(description="The end of what a program that died had printed")
     checkpoint: CheckpointReply | None = Field(description="The last one before the onset")
+    recovery: recoveries.State | None = Field(description="How its latest roll-back stands")
     signals: list[SignalReply] = Field(description="In the order in which they moved")
     alerts: list[AlertReply] = Field(description="The leading one first")
 
@@ -131,6 +132,7 @@ class Describer:
         self._histories = checkpoints.histories(reader, self._runs.keys())
         self._routes = Routes(reader, [], self._runs.keys(), time.time())
         self._pages = debts.fates(reader, found)
+        self._recoveries = recoveries.latest_by_incident(reader, self._incidents.keys())
         self._outputs = notices.last_words(reader, (incident.ranked() for incident in found))
 
     def alert(self, alert: Alert) -> AlertReply:
@@ -155,6 +157,7 @@ class Describer:
         first = grouping.earliest(ranked)
         firing = [alert for alert in ranked if alert.is_firing]
         run, pages = self._runs[incident.run_pk], self._pages[incident.id]
+        recovery = self._recoveries.get(incident.id)
         return IncidentReply(
             **self._run_fields(incident.run_pk),
             id=incident.id,
@@ -177,6 +180,7 @@ class Describer:
             pages=[PageReply.of(page) for page in pages],
             output=self._outputs.get(incident.id),
             checkpoint=self._checkpoint(first),
+            recovery=recovery.state if recovery else None,
             signals=msgspec.to_builtins(
                 grouping.signals(one.finding for one in grouping.of_leading_attempt(ranked))
             ),

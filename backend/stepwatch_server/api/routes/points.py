@@ -43,6 +43,7 @@ class RequestReply(BaseModel):
     action: Action
     by: str | None
     reason: str
+    broken: bool = Field(description="A stop by a rule or for a roll-back: the weights are not worth saving")
 
 
 class WarningReply(BaseModel):

@@ -12,7 +12,7 @@ from stepwatch_server.api.services import App
 from stepwatch_server.detect.finding import Severity
 from stepwatch_server.errors import Conflict, InvalidInput
 from stepwatch_server.store import events, runs
-from stepwatch_server.store.events import Action, Event, EventKind
+from stepwatch_server.store.events import Action, Event, EventKind, RequestState
 from stepwatch_server.store.points import catalog
 from stepwatch_server.store.transaction import Transaction
 
@@ -40,10 +40,11 @@ class EventReply(BaseModel):
     time: float
     text: str
     by: str | None
+    state: RequestState | None = Field(description="A request's")
 
     @classmethod
-    def of(cls, event: Event) -> "EventReply":
-        return cls.model_validate({**event._asdict(), "by": event.author})
+    def of(cls, event: Event, state: RequestState | None = None) -> "EventReply":
+        return cls.model_validate({**event._asdict(), "by": event.author, "state": state})
 
 
 class Accepted(BaseModel):
@@ -84,7 +85,7 @@ def add_request(run_id: RunId, body: RequestBody, app: App, caller: Caller) -> E
             raise Conflict(f"the run has ended ({run.status}), so nothing would hear the request")
         return events.request(tx, run, body.action, caller.name, body.reason, time.time())
 
-    return EventReply.of(app.db.write(ask, run_id=run_id))
+    return EventReply.of(app.db.write(ask, run_id=run_id), "asked")
 
 
 @router.get("/runs/{run_id}/timeline")
@@ -92,6 +93,8 @@ def get_timeline(run_id: RunId, app: App) -> Timeline:
     with app.db.read() as reader:
         run = runs.get(reader, run_id)
         series = catalog.of_run(reader, run)
+        launched, happened = runs.attempts_of(reader, run), events.of_run(reader, run)
+        states = events.request_states(happened, run, launched)
         attempts = [
             AttemptReply(
                 number=number,
@@ -102,8 +105,8 @@ def get_timeline(run_id: RunId, app: App) -> Timeline:
                 ),
                 ranks=sorted({entry.key.rank for entry in series if entry.key.attempt_pk == attempt.pk}),
             )
-            for number, attempt in enumerate(runs.attempts_of(reader, run), start=1)
+            for number, attempt in enumerate(launched, start=1)
         ]
         return Timeline(
-            events=[EventReply.of(event) for event in events.of_run(reader, run)], attempts=attempts
+            events=[EventReply.of(event, states.get(event.id)) for event in happened], attempts=attempts
         )

@@ -164,6 +164,10 @@ class KlOverflow(RowRule, frozen=True, kw_only=True, tag="kl_overflow"):
     def has_recovered(self, track: Track, run: RunView, finding: Finding) -> bool:
         if track.role == "grad_norm":
             return not track.nonfinite_among(RECENT // 2)
+        if track.role == "max_log_ratio" and abs(overflow_limit(track, run)) > abs(
+            finding.evidence["baseline"]
+        ):
+            return True  # the run has moved to a wider dtype
         return super().has_recovered(track, run, finding)
 
     def is_withdrawn(self, track: Track, run: RunView) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -118,6 +118,10 @@ class RuleSet:
     def with_rules(self, definitions: Mapping[str, Any], origin: Origin = "api") -> "RuleSet":
         """Add or replace rules by name; a built-in's name tunes it. Raises RuleError, naming the field."""
         return self._with(definitions, origin, None)
+
+    @property
+    def names(self) -> Collection[str]:
+        return self._layers.keys()
 
     def only(self, name: str) -> "RuleSet":
         """Just this rule, as for a backtest."""

@@ -140,6 +140,7 @@ events = Table(
     Column("time", Double, nullable=False),
     Column("text", Text, nullable=False),
     Column("author", Text),
+    Column("state", Text),  # a request's, once it is more than asked
     UniqueConstraint("run_pk", "id"),
 )
 
