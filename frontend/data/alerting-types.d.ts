@@ -108,6 +108,7 @@ export interface Channel {
   owed: number;
   min_severity: Severity;
   notify_finished: boolean;
+  include_samples: boolean;
   managed: boolean;
   waiting: number;
   last_delivery: { time: number; ok: boolean; detail: string | null } | null;

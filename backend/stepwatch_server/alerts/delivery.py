@@ -19,6 +19,7 @@ from stepwatch_server.errors import StepwatchError
 from stepwatch_server.store import runs, series
 from stepwatch_server.store.channels import Channel
 from stepwatch_server.store.database import Database
+from stepwatch_server.store.media import contrast
 from stepwatch_server.store.outbox import PAGES, Claim, Finish, Greeting, Notice, Outcome
 from stepwatch_server.store.table import summaries
 
@@ -70,8 +71,15 @@ class Deliverer:
         kind = KINDS[channel.kind]
         is_drawn = kind.DRAWS_SPARKLINES and len(notices) == 1
         sparkline = await _if_quick(lambda: self._sparkline(notices[0])) if is_drawn else None
+        if channel.include_samples and len(notices) == 1 and notices[0].event != "resolved":
+            notices = [await _if_quick(lambda: self._with_quotes(notices[0])) or notices[0]]
         dated = [replace(notice, delay=time.time() - notice.time) for notice in notices]
         return kind.compose(dated, self._base, sparkline)
+
+    def _with_quotes(self, notice: Notice) -> Notice:
+        with self._db.read() as reader:
+            found = contrast.around(reader, runs.get(reader, notice.run), notice.onset_step)
+        return replace(notice, quotes=wording.quotes(found) if found else [])
 
     def _with_main_metrics(self, finishes: list[Finish]) -> list[Finish]:
         told = []

@@ -5,7 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from stepwatch_server.store.outbox import Finish, Notice, RecoveryNote
+from stepwatch.client.masking import mask_text
+from stepwatch_server.store.media import columns
+from stepwatch_server.store.media.contrast import Contrast
+from stepwatch_server.store.outbox import Finish, Notice, Quote, RecoveryNote
 
 GREETING = "This is a test message from Stepwatch. Incidents will be posted here."
 
@@ -16,6 +19,7 @@ _MIN_LEAD_IN = 20
 _LATE = 120.0
 _QUOTED_LINES = 20
 _QUOTED_CHARACTERS = 2000
+_SAMPLE_CHARACTERS = 400
 _ENDINGS = {
     "recovered": "It cleared at step {step:,}.",
     "restarted": "The run was restarted.",
@@ -53,6 +57,16 @@ def label(notice: Notice) -> str:
         "reminder": f"Still {severity}",
         "resolved": "Resolved",
     }[notice.event]
+
+
+def quotes(contrast: Contrast) -> list[Quote]:
+    """The end of each side's median sample: a model that loops is looping there."""
+    found = []
+    for side in filter(None, (contrast.before, contrast.after)):
+        text = mask_text(columns.output_of(side.rows[len(side.rows) // 2]) or "")
+        end = text if len(text) <= _SAMPLE_CHARACTERS else f"…{text[-_SAMPLE_CHARACTERS:]}"
+        found.append(Quote("after" if side is contrast.after else "before", side.step, end))
+    return found
 
 
 def headline(notice: Notice) -> str:

@@ -35,6 +35,7 @@ class Channel:
     tags: list[str]  # a run needs one of them, if there are any
     escalate_after: float | None  # it hears only of incidents that stay unacknowledged for this long
     notify_finished: bool
+    include_samples: bool
 
 
 def add(tx: Transaction, name: str, kind: Kind, url: str, **options: object) -> Channel:

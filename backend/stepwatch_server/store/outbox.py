@@ -35,6 +35,14 @@ class RecoveryNote(msgspec.Struct, frozen=True, kw_only=True):
     seconds_lost: float | None
 
 
+class Quote(msgspec.Struct, frozen=True):
+    """A little of what the model wrote."""
+
+    side: Literal["before", "after"]  # the onset
+    step: int
+    text: str
+
+
 class Notice(msgspec.Struct, frozen=True, kw_only=True, tag="incident"):
     """An incident as it stood when something happened to it."""
 
@@ -59,6 +67,7 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True, tag="incident"):
     verdict: Verdict | None = None
     recovery: RecoveryNote | None = None
     delay: float = 0  # from `time` until it is sent
+    quotes: list[Quote] = []  # looked up as it is sent, and only for a channel that asks
 
 
 class Greeting(msgspec.Struct, frozen=True, tag="test"):

@@ -31,6 +31,9 @@ export function openChannelDialog(channel, onChanged) {
   /** @param {string} label @param {"projects" | "owners" | "tags"} name @param {string} placeholder */
   const list = (label, name, placeholder) =>
     field(label, h("input", { name, value: channel?.[name].join(", "), placeholder }));
+  /** @param {string} label @param {"notify_finished" | "include_samples"} name */
+  const option = (label, name) =>
+    h("label", { class: "inline" }, h("input", { type: "checkbox", name, checked: channel?.[name] }), label);
   const wait = h("input", {
     name: "escalate_after",
     type: "number",
@@ -53,12 +56,8 @@ export function openChannelDialog(channel, onChanged) {
         ? h("p", { class: "muted" }, "Its URL comes from STEPWATCH_SLACK_WEBHOOK.")
         : field("Webhook URL", url, "Kept on the server, and never shown again."),
       field("Sends", select(SEVERITIES, channel?.min_severity ?? "critical", { name: "min_severity" })),
-      h(
-        "label",
-        { class: "inline" },
-        h("input", { type: "checkbox", name: "notify_finished", checked: channel?.notify_finished }),
-        "Also say when a run finishes",
-      ),
+      option("Also say when a run finishes", "notify_finished"),
+      option("Quote what the model wrote", "include_samples"),
       list("Projects", "projects", "All projects"),
       h("div", { class: "field-row" }, list("Owners", "owners", "Anybody"), list("Tags", "tags", "Any")),
       h("small", { class: "muted" }, "Separate names with commas. A run must match one of each list."),
@@ -74,6 +73,7 @@ export function openChannelDialog(channel, onChanged) {
         ...Object.fromEntries(["projects", "owners", "tags"].map((name) => [name, splitList(values[name])])),
         escalate_after: Number(values.escalate_after) * 60 || null,
         notify_finished: "notify_finished" in values,
+        include_samples: "include_samples" in values,
       };
       if (channel) return channels.edit(channel.id, body).then(onChanged);
       const { generated_secret: secret } = await channels.add(body);

@@ -96,6 +96,7 @@ function channelTable(all, onChanged) {
         new Map(SEVERITIES).get(channel.min_severity),
         channel.escalate_after !== null &&
           `, if unacknowledged for ${formatDuration(channel.escalate_after)}`,
+        channel.include_samples && ", with samples",
         channel.notify_finished && ", and finished runs",
         h("div", { class: "detail" }, routing(channel)),
       ],

@@ -62,6 +62,8 @@ def message(notice: Notice, base: str, sparkline: Sparkline | None = None) -> Me
         blocks.append(_section(f"The end of its output:\n{_escapable_tail(notice.output)}"))
     if sparkline:
         blocks.append(_section(_drawn(sparkline)))
+    for quote in notice.quotes:
+        blocks.append(_section(f"A sample from {quote.side} the onset, step {quote.step:,}:\n{quote.text}"))
     blocks.append({"type": "section", "fields": [_plain(fact, _MAX_FIELD) for fact in _facts(notice)]})
     if notice.event in PAGES:
         blocks += [_section(text) for text in _explanations(notice)]

@@ -115,6 +115,7 @@ def _event(notice: Notice, base: str) -> dict[str, Any]:
         "checkpoint": _checkpoint(notice.checkpoint),
         "recovery": recovery,
         "output": notice.output,
+        "samples": msgspec.to_builtins(notice.quotes),
         "url": wording.link(notice, base),
         "alerts": _strict(msgspec.to_builtins(notice.findings)),
     }

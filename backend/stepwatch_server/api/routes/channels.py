@@ -50,6 +50,7 @@ class ChannelBody(Body):
     escalate_after: Delay | None = None
     min_severity: Severity = "critical"
     notify_finished: bool = Field(False, description="It also hears of each run that finishes")
+    include_samples: bool = Field(False, description="Its pages quote what the model wrote")
 
 
 class ChannelPatch(Body):
@@ -62,6 +63,7 @@ class ChannelPatch(Body):
     escalate_after: Delay | None = None
     min_severity: Severity | None = None
     notify_finished: bool | None = None
+    include_samples: bool | None = None
 
 
 class Delivery(BaseModel):
@@ -80,6 +82,7 @@ class ChannelReply(BaseModel):
     escalate_after: Delay | None
     min_severity: Severity
     notify_finished: bool
+    include_samples: bool
     managed: bool = Field(description=f"It comes from {channels.VARIABLE}")
     waiting: int = Field(description="Notices not yet sent")
     owed: int = Field(description="Incidents whose page it has not accepted")

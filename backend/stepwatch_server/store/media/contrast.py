@@ -33,6 +33,8 @@ def around(
     """From the first table with a model's output since the onset, by preference one that has some before."""
     attempts = runs.attempts_of(reader, run)[:attempt]
     since = StepRange(onset) if until is None else StepRange(onset, until)
+    # A rule dates an onset from when the change stood out, and it began a little earlier.
+    well_before = ALL_STEPS.up_to(onset - 1 - max(onset, 0) // 20)
 
     def last_in(name: str, span: StepRange) -> Side | None:
         segments = current(catalog.of_run(reader, run, "samples", name), attempts, span)
@@ -46,7 +48,7 @@ def around(
     for name in catalog.names(reader, run, "samples")[:_MOST_TABLES]:
         if (after := last_in(name, since)) and (roles := columns.of(after.rows)).output:
             after.rows = _spread(after.rows)
-            if before := last_in(name, ALL_STEPS.up_to(onset - 1)):
+            if before := last_in(name, well_before) or last_in(name, ALL_STEPS.up_to(onset - 1)):
                 before.rows = _counterparts(before.rows, after.rows)
                 return Contrast(name, roles, before, after)
             found = found or Contrast(name, roles, None, after)

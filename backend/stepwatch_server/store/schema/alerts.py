@@ -109,6 +109,7 @@ channels = Table(
     Column("tags", JSON),
     Column("escalate_after", Double),
     Column("notify_finished", Boolean, nullable=False, server_default=false()),
+    Column("include_samples", Boolean, nullable=False, server_default=false()),
     sqlite_autoincrement=True,
 )
 
