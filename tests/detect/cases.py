@@ -209,6 +209,8 @@ CASES = [
     Case("length_runaway", None, "longer reasoning pays",
          {**GRPO, "completions/mean_length": settle(400.0, 4000.0)}),
 
+    Case("degenerate_text", C, "one word takes over", {"samples/t/repetition": switch(120, 0.05, 0.9)}),
+    Case("degenerate_text", None, "a few more repeats", {"samples/t/repetition": settle(0.05, 0.3)}),
     Case("entropy_collapse", W, "no gain to show for it",
          {"entropy": settle(1.0, 0.001, 10), "reward": -1.0}),
     Case("entropy_collapse", W, "SB3's negated entropy",

@@ -17,6 +17,8 @@ FRAMEWORKS = {
         "clip_fraction": "clip_ratio/region_mean, clip_ratio, cispo_clip_ratio",
         "length": "completions/mean_length, completion_length",
         "truncated_fraction": "completions/clipped_ratio",
+        "sample_repetition": "samples/completions/repetition",
+        "sample_similarity": "samples/completions/similarity",
         "eval_reward": "eval_reward",
         None: "rewards/format/std, clip_ratio/low_mean, completions/max_length, eval_kl, "
         "eval_rewards/format/mean, "

@@ -50,6 +50,8 @@ ROLES: dict[str, str] = {
     "clamp_fraction": "Clamped log-probabilities",
     "truncated_fraction": "Truncated completions",
     "length": "Length",
+    "sample_repetition": "Repetition in samples",
+    "sample_similarity": "Similarity of samples",
     "learning_rate": "Learning rate",
     "exploration_rate": "Exploration rate",
     "loss_scale": "Loss scale",
@@ -144,7 +146,8 @@ def _role_of(name: str, dialects: frozenset[str]) -> str | None:
 
 
 def _dialects_shown_by(name: str) -> frozenset[str]:
-    return _dialects_in(_shape(name))
+    """A table of samples may have any name, which its measures carry."""
+    return frozenset() if name.startswith("samples/") else _dialects_in(_shape(name))
 
 
 @lru_cache(maxsize=65_536)

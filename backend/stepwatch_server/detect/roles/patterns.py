@@ -80,6 +80,9 @@ DIALECTS = {
 }
 
 _TABLE: list[tuple[str | None, str] | tuple[str | None, str, str]] = [
+    # What the server measures in a table of samples.
+    ("sample_repetition", r"samples\b.* repetition$"),
+    ("sample_similarity", r"samples\b.* similarity$"),
     # A distributional critic's support. IQL logs statistics of V under the same names.
     ("suggested_v_min", _all("suggested v min")),
     ("suggested_v_max", _all("suggested v max")),

@@ -335,6 +335,27 @@ class LengthRunaway(LengthChange, frozen=True, kw_only=True, tag="length_runaway
         return (self._row(UP, words.LENGTH_RUNAWAY),)
 
 
+class DegenerateText(RowRule, frozen=True, kw_only=True, tag="degenerate_text"):
+    """Samples repeat themselves, or are all alike"""
+
+    needs: ClassVar = "Log what the model writes, with run.log_samples()."
+
+    repetition: Share = 0.8  # of a sample's phrases; half of it, where that is new, warns
+    similarity: Share = 0.9
+    samples: Samples = 3
+
+    def rows(self) -> Sequence[Row]:
+        # Grids and tables repeat by nature, and a task may have one right answer.
+        new = partial(Level, samples=self.samples, strength=_CLEAR, unless=(when.began_high,))
+        seconded = new(strength=_LIKELY, witnesses=1)
+        loops, alike = Bound(self.repetition, "critical if it lasts"), Bound(self.similarity, "")
+        warn = (new(0.5), Level(samples=_ESTABLISHED))
+        return (
+            Row(("sample_repetition",), loops, words.REPETITION, (new(), seconded), warn),
+            Row(("sample_similarity",), alike, words.ALIKE, (seconded,), (new(),), (when.task_has_improved,)),
+        )
+
+
 class EntropyCollapse(RowRule, frozen=True, kw_only=True, tag="entropy_collapse"):
     """Entropy is near zero, with no gain in reward"""
 
@@ -497,6 +518,7 @@ MetricCondition = (
     | RewardHacking
     | LengthCollapse
     | LengthRunaway
+    | DegenerateText
     | EntropyCollapse
     | EntropyExplosion
     | ZeroAdvantage

@@ -116,6 +116,10 @@ def is_a_fraction(track: Track, run: RunView) -> bool:
     return not track.count or track.last <= 1
 
 
+def began_high(share: Track, run: RunView) -> bool:
+    return median(share.blocks.medians[:5]) > 0.4
+
+
 def is_an_average(track: Track, run: RunView) -> bool:
     """A speed over the whole run, which sinks without a break from an agent's quick start."""
     medians = track.blocks.medians

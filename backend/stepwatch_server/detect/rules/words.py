@@ -273,6 +273,21 @@ ENTROPY_EXPLOSION = Diagnosis(
     ("Look for gibberish in the outputs. Lower the entropy bonus or the learning rate.",),
 )
 _OF = f" {_SPAN} ({{metric}})."
+REPETITION = Diagnosis(
+    "The model is repeating itself",
+    "{value:.0%} of the phrases in its samples were repeats" + _OF,
+    (
+        "A reward likely pays for a word or for length.",
+        'If it is one character, such as "!", the logits are likely NaN, or the sampler has bad weights.',
+    ),
+    ("Compare the samples from before and after the onset, and see which reward they earn.", _ROLL_BACK),
+)
+ALIKE = Diagnosis(
+    "The model gives every prompt the same answer",
+    "Its samples had {value:.0%} of their word pairs in common" + _OF,
+    ("The policy has likely collapsed onto one output that earns a safe reward.",),
+    REPETITION.advice,
+)
 ZERO_ADVANTAGE = Diagnosis(
     "Groups give no learning signal",
     "In {value:.1%} of groups every completion got the same reward" + _OF,

@@ -27,6 +27,7 @@ _FAMILIES = (
     _Family(REWARD_ROLES, fall=1),
     _Family(("length",), rise=2, fall=2),
     _Family(("truncated_fraction",), rise=2, above=0.5),
+    _Family(("sample_repetition", "sample_similarity"), rise=2, above=0.8),
     _Family(("entropy",), rise=2, fall=5),
     # KL starts at 0, so any rise is manyfold.
     _Family(("reference_kl", "update_kl", "mismatch_kl"), rise=5, above=0.1),
