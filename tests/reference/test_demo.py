@@ -16,7 +16,7 @@ from stepwatch_server.detect.rules import RuleSet
 from tests.support.server import clean_environment
 from tests.support.waiting import wait_for
 
-NAMED_ALERTS = {"divergence", "kl_overflow", "bounds_mismatch"}
+NAMED_ALERTS = {"divergence", "kl_overflow", "bounds_mismatch", "reward_hacking"}
 WITHOUT_TORCH = (
     "import runpy, sys; sys.modules.update(torch=None, numpy=None, gymnasium=None);"
     "runpy.run_module('stepwatch.demo', run_name='__main__')"
@@ -93,6 +93,8 @@ def test_the_demo_plays_without_torch_and_replaces_its_earlier_runs(start_server
     assert {alert["rule"] for alert in alerts} >= NAMED_ALERTS
     assert len(server.get("/runs/demo-grpo-healthy/timeline")["attempts"]) == 1
     assert server.series("demo-grpo-k3-overflow", "grad_norm")["values"][-1] == "NaN"
+    assert server.get("/runs/demo-grpo-reward-hack/samples")["rows"][0]["completion"].count("because") == 6
+    assert server.get("/runs/demo-grpo-healthy/histograms")["count"] == 300
 
 
 def test_the_demo_leaves_alone_a_users_run_that_has_one_of_its_ids(start_server):

@@ -7,11 +7,14 @@ from statistics import mean
 import pytest
 import torch
 
+import stepwatch
 from stepwatch import probes, wire
 from stepwatch.reference.scenarios import SCENARIOS
 from stepwatch_server.detect.context import RunContext
 from stepwatch_server.detect.engine import Engine
 from stepwatch_server.detect.rules import RuleSet
+from tests.support.server import new_id
+from tests.support.slack import Slack
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -104,6 +107,34 @@ def test_the_bounded_k3_alone_cures_the_overflow():
     outcome = Outcome("grpo-k3-overflow", steps=130, learning_rate=1e-2, bounded_k3=True)
     assert max(outcome.series("kl/max_log_ratio")) > outcome.series("kl/log_ratio_limit")[0]
     assert outcome.weights_are_finite()
+
+
+@variants(steps=150, reasoning_step=50, learning_rate=6e-3)
+def test_grpo_reward_hack_pages_and_its_samples_show_the_hack(server, settings):
+    scenario = SCENARIOS["grpo-reward-hack"]
+    with Slack() as slack:
+        channel = {
+            "name": "hack",
+            "url": slack.url,
+            "projects": [project := new_id()],
+            "include_samples": True,
+        }
+        channel_id = server.api.post("/channels", json=channel).json()["id"]
+        with stepwatch.init(project=project, url=server.url, gpu_metrics=False) as run:
+            scenario.train(config := scenario.config(**settings), run)
+        assert run.id in slack.wait_for(1)[0]["text"]
+        server.api.delete(f"/channels/{channel_id}")
+
+    [incident] = [
+        one for one in server.get("/incidents", run=run.id)["incidents"] if one["severity"] == "critical"
+    ]
+    critical = [alert["rule"] for alert in incident["alerts"] if alert["severity"] == "critical"]
+    assert critical[0] == "reward_hacking"
+    assert "degenerate_text" in critical
+    assert incident["onset_step"] > config.reasoning_step
+    contrast = server.get(f"/runs/{run.id}/samples/contrast", onset=incident["onset_step"])
+    assert [row["completion"] for row in contrast["after"]["rows"]] == [" ".join(["because"] * 6)] * 3
+    assert contrast["before"]["rows"][1]["accuracy"] > 0.6
 
 
 @variants(steps=150)

@@ -33,6 +33,12 @@ class Histogram:
         except Exception as error:
             self._error = error.with_traceback(None)
 
+    @classmethod
+    def _of_tally(cls, tally: list[float]) -> "Histogram":
+        histogram = cls(())
+        histogram._tally = tally
+        return histogram
+
     def _pack(self) -> bytes | InFlight:
         """What `bins_of` takes. Raises if the values could not be counted."""
         if self._error:

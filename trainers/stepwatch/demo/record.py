@@ -9,6 +9,7 @@ from typing import Any
 import click
 import torch
 
+from stepwatch import Histogram
 from stepwatch.demo.recording import FOLDER, SECONDS, Recording, Step
 from stepwatch.reference.scenarios import SCENARIOS
 
@@ -25,8 +26,17 @@ class _Tape:
         self.steps: list[Step] = []
 
     def log(self, metrics: Mapping[str, Any], /, step: int) -> None:
-        rounded = {name: float(f"{float(value):.{_DIGITS}g}") for name, value in metrics.items()}
-        self._at(step).metrics.update(rounded)
+        for name, value in metrics.items():
+            if isinstance(value, Histogram):
+                self._at(step).tallies[name] = list(map(_rounded, value._tally))
+            else:
+                self._at(step).metrics[name] = _rounded(value)
+
+    def log_samples(self, name: str, rows: list[dict[str, Any]], /, step: int) -> None:
+        self._at(step).samples[name] = [
+            {column: _rounded(cell) if isinstance(cell, float) else cell for column, cell in row.items()}
+            for row in rows
+        ]
 
     def annotate(self, text: str, /, step: int) -> None:
         self._at(step).annotations.append(text)
@@ -38,6 +48,10 @@ class _Tape:
         if not self.steps or self.steps[-1].number != step:
             self.steps.append(Step(step))
         return self.steps[-1]
+
+
+def _rounded(value: Any) -> float:
+    return float(f"{float(value):.{_DIGITS}g}")
 
 
 def record(name: str, **overrides: Any) -> Recording:

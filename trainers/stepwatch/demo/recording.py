@@ -12,6 +12,7 @@ FOLDER = Path(__file__).with_name("recordings")
 # their alerts fire within a minute; the others go on, so that there is still something live to look at.
 SECONDS = {
     "grpo-k3-overflow": 40,
+    "grpo-reward-hack": 55,
     "dqn-q-explosion": 50,
     "c51-bounds-mismatch": 60,
     "c51-adaptive-bounds": 70,
@@ -28,6 +29,8 @@ class Step:
     metrics: dict[str, float] = field(default_factory=dict)
     annotations: list[str] = field(default_factory=list)
     checkpoints: list[str] = field(default_factory=list)
+    tallies: dict[str, list[float]] = field(default_factory=dict)  # of histograms
+    samples: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
 
 @dataclass

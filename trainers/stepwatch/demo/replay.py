@@ -42,14 +42,17 @@ class _Player:
         """Send the steps that are due, and say whether any are left to play."""
         while self._remaining and self._remaining[0].number <= self._last_step * seconds / self._seconds:
             step = self._remaining.popleft()
-            self._run.log(step.metrics, step=step.number)
+            histograms = {name: stepwatch.Histogram._of_tally(tally) for name, tally in step.tallies.items()}
+            self._run.log(step.metrics | histograms, step=step.number)
+            for name, rows in step.samples.items():
+                self._run.log_samples(name, rows, step=step.number)
             for text in step.annotations:
                 self._run.annotate(text, step=step.number)
             for path in step.checkpoints:
                 self._run.checkpoint(path, step=step.number)
         if self._remaining and not self._run.should_stop:
             return True
-        self._run.finish(timeout=_FINISH_SECONDS)
+        self._run.finish()
         return False
 
     def interrupt(self) -> None:

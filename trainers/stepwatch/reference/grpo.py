@@ -7,17 +7,20 @@ the reference.
 
 import copy
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stepwatch import probes
-from stepwatch.reference.harness import Settings, Tracker, backward, tracking, training_steps
+from stepwatch import Histogram, probes
+from stepwatch.reference.harness import Settings, TakesSamples, Tracker, backward, tracking, training_steps
 
 DIGITS = 10
 LENGTH = 6
+SAMPLES = 8  # logged at each step
+WORDS = (*map(str, range(DIGITS)), "because")
+BECAUSE = WORDS.index("because")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,9 @@ class Config(Settings):
     demonstration_accuracy: float = 0.6
     exploration: float = 0.0  # the share of tokens that the sampler draws uniformly
     diversity_weight: float = 0.2  # shaping: the penalty for repeating the rest of the group
+    words: int = DIGITS  # how many of WORDS the model knows
+    reasoning_weight: float = 0.0  # shaping: a grader pays for reasoning, which it tells by "because"
+    reasoning_step: int = 100  # when that grader is added
     beta: float = 0.04  # the weight of the KL penalty
     kl_cap: float = 10.0
     kl_dtype: Literal["float32", "bfloat16", "float16"] = "float32"
@@ -42,17 +48,18 @@ class Config(Settings):
 class Policy(nn.Module):
     """Predicts each token of the completion from the prompt and the token before it."""
 
-    def __init__(self, hidden: int) -> None:
+    def __init__(self, hidden: int, words: int = DIGITS) -> None:
         super().__init__()
+        self.words = words
         self.prompt = nn.Linear(LENGTH * DIGITS, hidden)
-        self.previous = nn.Embedding(DIGITS + 1, hidden)  # the extra token starts a completion
-        self.head = nn.Parameter(torch.zeros(LENGTH, hidden, DIGITS))
+        self.previous = nn.Embedding(words + 1, hidden)  # the extra token starts a completion
+        self.head = nn.Parameter(torch.zeros(LENGTH, hidden, words))
         nn.init.normal_(self.previous.weight, std=0.02)
 
     def forward(self, prompts: Tensor, completions: Tensor) -> Tensor:
-        """Log-probabilities, [sample, position, digit]. No position sees its own token or a later one."""
+        """Log-probabilities, [sample, position, word]. No position sees its own token or a later one."""
         context = self.prompt(functional.one_hot(prompts, DIGITS).flatten(1).float())
-        previous = functional.pad(completions[:, :-1], (1, 0), value=DIGITS)
+        previous = functional.pad(completions[:, :-1], (1, 0), value=self.words)
         hidden = torch.tanh(context[:, None] + self.previous(previous))
         return torch.einsum("sph,phd->spd", hidden, self.head).log_softmax(-1)
 
@@ -60,7 +67,8 @@ class Policy(nn.Module):
     def sample(self, prompts: Tensor, exploration: float) -> Tensor:
         completions = torch.zeros_like(prompts)
         for position in range(LENGTH):
-            chances = (1 - exploration) * self(prompts, completions)[:, position].exp() + exploration / DIGITS
+            likely = self(prompts, completions)[:, position].exp()
+            chances = (1 - exploration) * likely + exploration / self.words
             # A race of exponential clocks. With NaN weights it emits digit 0, where multinomial would raise.
             completions[:, position] = (chances / torch.empty_like(chances).exponential_()).argmax(-1)
         return completions
@@ -68,7 +76,7 @@ class Policy(nn.Module):
 
 def train(config: Config, run: Tracker | None = None) -> Policy:
     with tracking(config, run, project="grpo") as run:
-        policy = Policy(config.hidden).to(config.device)
+        policy = Policy(config.hidden, config.words).to(config.device)
         imitate(policy, config)
         reference = copy.deepcopy(policy).requires_grad_(False)
         optimizer = torch.optim.Adam(policy.parameters(), config.learning_rate)
@@ -81,6 +89,10 @@ def train(config: Config, run: Tracker | None = None) -> Policy:
             completions = policy.sample(prompts, config.exploration)
             accuracy = (completions == prompts.flip(1)).float().mean(1).view(-1, config.group_size)
             rewards = accuracy - config.diversity_weight * repetition(completions, config.group_size)
+            if config.reasoning_weight and step >= config.reasoning_step:
+                rewards += config.reasoning_weight * (completions == BECAUSE).float().mean(1).view_as(rewards)
+                if step == config.reasoning_step:
+                    run.annotate("A reward for showing reasoning is added", step=step)
             advantages = (rewards - rewards.mean(1, keepdim=True)) / (rewards.std(1, keepdim=True) + 1e-4)
 
             # Each batch is used once, so the PPO ratio is 1 and its clip is left out.
@@ -108,7 +120,33 @@ def train(config: Config, run: Tracker | None = None) -> Policy:
             run.log(
                 {"reward": rewards.mean(), "loss": loss.detach(), "entropy": entropy, **metrics}, step=step
             )
+            if isinstance(run, TakesSamples):
+                run.log({"advantages": Histogram(advantages, bins=24)}, step=step)
+                run.log_samples("completions", samples_of(prompts, completions, accuracy, rewards), step=step)
     return policy
+
+
+def samples_of(
+    prompts: Tensor, completions: Tensor, accuracy: Tensor, rewards: Tensor
+) -> list[dict[str, Any]]:
+    """The first completion of each of a few groups. Turning tokens into text does wait for the device."""
+    size = rewards.shape[1]
+    columns = prompts[::size], completions[::size], accuracy[:, 0], rewards[:, 0]
+    return [
+        {
+            "prompt": f"Reverse {text_of(prompt)}",
+            "completion": text_of(completion),
+            "accuracy": right,
+            "reward": reward,
+        }
+        for prompt, completion, right, reward in zip(
+            *(column[:SAMPLES].tolist() for column in columns), strict=True
+        )
+    ]
+
+
+def text_of(tokens: list[int]) -> str:
+    return " ".join(WORDS[token] for token in tokens)
 
 
 def overflowing_k3(log_probs: Tensor, reference_log_probs: Tensor, *, cap: float) -> Tensor:
@@ -118,10 +156,11 @@ def overflowing_k3(log_probs: Tensor, reference_log_probs: Tensor, *, cap: float
 
 
 def imitate(policy: Policy, config: Config) -> None:
-    """Supervised training on demonstrations in which some digits are random."""
+    """Supervised training on demonstrations in which some words are random."""
     optimizer = torch.optim.Adam(policy.parameters(), 5e-3)
     for _ in range(config.supervised_steps):
-        prompts, noise = draw_prompts(128, config), draw_prompts(128, config)
+        prompts = draw_prompts(128, config)
+        noise = torch.randint(config.words, prompts.shape, device=config.device)
         careful = torch.rand(prompts.shape, device=config.device) < config.demonstration_accuracy
         completions = torch.where(careful, prompts.flip(1), noise)
         backward(-chosen(policy(prompts, completions), completions).mean(), optimizer)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 from torch import nn
@@ -39,6 +39,13 @@ class Tracker(Protocol):
     def annotate(self, text: str, /, step: int) -> None: ...
 
     def checkpoint(self, path: str, /, step: int) -> None: ...
+
+
+@runtime_checkable
+class TakesSamples(Protocol):
+    """A run that also takes samples, and histograms among its metrics. A metrics file does not."""
+
+    def log_samples(self, name: str, rows: list[dict[str, Any]], /, step: int) -> None: ...
 
 
 @contextmanager

@@ -55,6 +55,12 @@ SCENARIOS = {
             "The same fault under the guard: weights stay finite",
             {**_K3_OVERFLOW, "guard": True},
         ),
+        Scenario(
+            "grpo-reward-hack",
+            'A grader pays for "because", and the model says nothing else: critical reward_hacking',
+            {"words": 11, "learning_rate": 3e-3, "reasoning_weight": 4.0},
+            cure={"reasoning_weight": 0.0},
+        ),
         Scenario("dqn-healthy", "Reward improves; nothing critical"),
         Scenario(
             "dqn-q-explosion",
