@@ -11,7 +11,7 @@ import click
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import environments, faults, fleet, history, recovery, replicas, table
+from benchmarks import environments, faults, fleet, history, recovery, replicas, samples, table
 from benchmarks.trial import TRACKERS, Figures
 
 _SHARED = ("footprint", "ingest", "loop", "chart")
@@ -19,6 +19,7 @@ _STEPWATCH_ONLY = {
     "fleet": fleet.measure,
     "history": history.measure,
     "table": table.measure,
+    "samples": samples.measure,
     "replicas": replicas.measure,
     "faults": faults.measure,
     "recovery": recovery.measure,
