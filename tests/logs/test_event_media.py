@@ -1,5 +1,7 @@
 """TensorBoard's text and histograms, as its own writers make them."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -15,6 +17,7 @@ from stepwatch.logs.formats.events import EventReader
 from stepwatch.logs.sink import Facts, Options, Sink
 from tests.logs.support import EVENTS_HEADER, append, read_one, record, runs_from, scalar, stepwatch, write
 from tests.support.media import rows_at
+from tests.support.server import new_id
 
 VERL_PAGE = """**Generation Results - Step 2**
 
@@ -98,6 +101,16 @@ def test_a_watcher_follows_them_and_a_restart_supersedes_them(scene):
     scene.restart()
     scene.look()
     assert (scene.attempts, rows_at(scene.server, scene.run["id"])) == (2, [{"text": "again"}])
+
+
+def test_a_wrapped_program_gives_only_those_that_it_writes_itself(server, tmp_path):
+    path = write(tmp_path / "tb/events.out.tfevents.1.x", EVENTS_HEADER + event(text_pb("t", "old")))
+    fresh = Event(wall_time=time.time() + 600, step=2, summary=text_pb("t", "new"))
+    write(tmp_path / "more", record(fresh) + scalar(2, "loss", 1))
+    program = ["sh", "-c", f"cat more >> {path}"]
+    stepwatch(server, "run", "--id", run_id := new_id(), "--watch", "tb", "--", *program, cwd=tmp_path)
+    assert server.get(f"/runs/{run_id}/samples/steps")["steps"] == [2]
+    assert rows_at(server, run_id) == [{"text": "new"}]
 
 
 @pytest.mark.parametrize("write_histogram", [histogram_pb, lambda *given: summary.histogram(*given, 2000)])

@@ -165,8 +165,11 @@ class Tables:
     def __init__(self) -> None:
         self._last: dict[str, tuple[int, bytes]] = {}  # by name: the table's size and digest
 
-    def parts_of(self, table: Samples) -> Iterator[Samples]:
+    def parts_of(self, table: Item) -> Iterator[Item]:
         """The new rows, which must be within the limits, in parts that each fit a request."""
+        if not isinstance(table, Samples):
+            yield table
+            return
         encoded = [msgspec.msgpack.encode(row) for row in table.rows]
         digests = prefix_digests(encoded)
         size, digest = self._last.get(table.name, (0, b""))

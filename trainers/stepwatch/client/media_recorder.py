@@ -55,9 +55,10 @@ class MediaRecorder(Lane):
         bins_of = partial(histogram.bins_of, name, step, time.time())
         self._add(_Queued(step, 0, tally, lambda landed: [bins_of(landed)] if landed else []), 1)
 
-    def add_lines(self, lines: Lines, step: int) -> None:
-        size = sum(map(len, lines.lines))
-        self._add(_Queued(step, size, b"", lambda _: self._line_items(lines)), len(lines.lines))
+    def add_item(self, item: Item, step: int) -> None:
+        """One that was read from a program's output or its logs, and is nobody else's to change."""
+        size = len(msgspec.msgpack.encode(item))
+        self._add(_Queued(step, size, b"", lambda _: self._parts_of(item)), _count_of(item))
 
     def _add(self, queued: _Queued, count: int) -> None:
         if self._bytes_in - self._bytes_out < QUEUE_LIMIT_BYTES or not self._queue:
@@ -72,8 +73,10 @@ class MediaRecorder(Lane):
     def _sample_items(
         self, name: str, step: int, when: float, table: PackedTable, landed: bytes
     ) -> Iterable[Item]:
-        rows = table.unpack(landed, self._masker.known)
-        return self._tables.parts_of(Samples(name, step, rows, when))
+        return self._parts_of(Samples(name, step, table.unpack(landed, self._masker.known), when))
+
+    def _parts_of(self, item: Item) -> Iterable[Item]:
+        return self._line_items(item) if isinstance(item, Lines) else self._tables.parts_of(item)
 
     def _line_items(self, item: Lines) -> Iterator[Item]:
         for start, end in media.stretches((len(line) + 1 for line in item.lines), _MASKED_AT_ONCE):

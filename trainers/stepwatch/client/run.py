@@ -30,7 +30,7 @@ from stepwatch.client.spool import Spool
 from stepwatch.client.text import clean_name, clean_text
 from stepwatch.client.transport import ServerError, Transport
 from stepwatch.client.values import Packer, step_of
-from stepwatch.media import Lines
+from stepwatch.media import Item
 
 _FINISH_SECONDS = 60.0
 _REQUEST_SECONDS = 30.0
@@ -253,9 +253,9 @@ class Run:
         if media := self._media or self._start_media():
             media.add_histogram(clean_name(name) or "histogram", step, histogram._pack())
 
-    def _log_lines(self, lines: Lines) -> None:
+    def _log_item(self, item: Item) -> None:
         if media := self._media or self._start_media():
-            media.add_lines(lines, self._step_or_last(None))
+            media.add_item(item, self._step_or_last(None))
 
     def _tell_wrapper(self, ending: Ending | None = None) -> bool:
         """Returns whether a `stepwatch run` is there to hear it."""

@@ -1,6 +1,7 @@
 """Reads the metrics of a program that is being launched: from its output, or from the logs that it writes."""
 
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +12,10 @@ from stepwatch.logs.model import LogError, NotALog
 from stepwatch.logs.parsing import Parser
 from stepwatch.logs.runs import RunReader
 from stepwatch.logs.sink import Facts, Options, Sink
+from stepwatch.media import Item
 from stepwatch.wire import Row
+
+_OPTIONS = Options(keeps_media=True)
 
 
 class OutputReader:
@@ -46,6 +50,7 @@ class NewRows:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.facts = Facts()
         self._path = Path(path).absolute()
+        self._began = time.time()
         self._logs: dict[tuple[Kind, Path], _Log] = {}
         for log, group in self._found():
             log.read(group, final=True)
@@ -62,15 +67,24 @@ class NewRows:
             rows += new
         return rows
 
+    def take_media(self) -> list[Item]:
+        """Those of a log that is read again come again, and the server knows them by their times."""
+        items = [item for log in self._logs.values() for item in log.media]
+        for log in self._logs.values():
+            log.media.clear()
+        return items
+
     def _found(self) -> Iterator[tuple["_Log", FileGroup]]:
         for group in groups_at(self._path, self._path.is_dir()):
-            yield self._logs.setdefault((group.kind, group.home), _Log()), group
+            yield self._logs.setdefault((group.kind, group.home), _Log(self._began)), group
 
 
 class _Log:
     """A log that has to be read again from its start gives only the rows that it did not have before."""
 
-    def __init__(self) -> None:
+    def __init__(self, began: float) -> None:
+        self.media: list[Item] = []
+        self._began = began
         self.facts: Facts | None = None
         self.problem: LogError | None = None
         self._reader: RunReader | None = None
@@ -82,11 +96,15 @@ class _Log:
         if looks == self._looks and not (final and self._reader):
             return []
         self._looks, self.problem = looks, None
-        reader = self._reader if self._reader and self._reader.extend(group) else RunReader(group, Options())
+        reader = self._reader if self._reader and self._reader.extend(group) else RunReader(group, _OPTIONS)
         is_again, self._reader, self.facts = reader is not self._reader, None, reader.facts
         rows: list[Row] = []
         try:
-            rows.extend(entry.row for entry in reader.read(final) if not entry.rank)
+            for entry in (entry for entry in reader.read(final) if not entry.rank):
+                if entry.media is None:
+                    rows.append(entry.row)
+                elif (entry.media.time or 0) >= self._began:
+                    self.media.append(entry.media)
             self._reader = None if final else reader
         except LogError as error:
             self.problem = None if group.discovered and isinstance(error, NotALog) else error

@@ -161,11 +161,7 @@ class RunUpload:
 
     def _send_media(self, items: list[media.Item], rank: int, launch: Launch) -> None:
         tables = self._tables.setdefault(rank, media.Tables())
-        parts = [
-            part
-            for item in items
-            for part in (tables.parts_of(item) if isinstance(item, media.Samples) else [item])
-        ]
+        parts = [part for item in items for part in tables.parts_of(item)]
         post = partial(self._destination.transport.send, "POST", f"runs/{self.id}/media")
         for first, end in media.stretches(
             (len(msgspec.msgpack.encode(part)) for part in parts), media.PART_BYTES

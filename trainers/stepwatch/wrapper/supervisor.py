@@ -74,7 +74,7 @@ class Supervisor:
         self._described: dict[str, object] = {}
         self._unread: queue.Queue[tuple[int, bytes]] = queue.Queue(_UNREAD_CHUNKS)
         self._tail = Tail()
-        self._console = Console(self.run._log_lines)
+        self._console = Console(self.run._log_item)
         self._has_ended = threading.Event()
         self.run._update(
             **labels_of(options.name, options.project, options.group, os.environ.get("STEPWATCH_OWNER")),
@@ -167,6 +167,8 @@ class Supervisor:
                 self._log(rows, self._readers[stream].facts)
         if self._watched:
             self._log(self._watched.read(final=is_last), self._watched.facts)
+            for item in self._watched.take_media():
+                self.run._log_item(item)
             for note in self._watched.facts.notes() if is_last else ():
                 say(note)
 
