@@ -28,11 +28,31 @@ export interface Owner {
 /** A rule's backtest on one run. */
 export interface Trial {
   run: string;
+  run_name: string;
   outcome: "tried" | "off" | "out_of_scope" | "not_replayable" | "missing_inputs" | "error";
   alerts: Finding[];
   metrics: string[];
   missing: string[];
   judged: { incident: number; title: string; verdict: Verdict; still_fires: boolean }[];
+}
+
+/** A tuning with which a rule would have been quiet. */
+export interface Offer {
+  rule: string;
+  definition: Definition;
+  key: string;
+  setting: string;
+  before: number | string;
+  after: number | string;
+  results: Trial[];
+}
+
+export interface Tuning {
+  /** Stands for its scope; "all" if it has none. */
+  key: string;
+  origin: "file" | "api";
+  definition: Definition;
+  enabled: boolean;
 }
 
 export interface Incident {
@@ -86,7 +106,8 @@ export interface Rule {
   record: Record<Verdict | "incidents", number>;
   builtin: boolean;
   definition: Definition;
-  /** What was saved through the API, which for a built-in rule is only the tuning. */
+  tunings: Tuning[];
+  /** What was last saved through the API. */
   saved: Definition | null;
   error: string | null;
 }

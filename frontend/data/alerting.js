@@ -16,6 +16,8 @@ export const incidents = {
   judge: (id, verdict, reason) => request("POST", `incidents/${id}/verdict`, { body: { verdict, reason } }),
   /** @type {(id: number) => Promise<void>} */
   rollBack: (id) => request("POST", `incidents/${id}/rollback`),
+  /** @type {(id: number) => Promise<{offers: T.Offer[], without: string[]}>} */
+  tunings: (id) => request("POST", `incidents/${id}/tunings`),
   /** @type {(id: number) => Promise<void>} */
   close: (id) => request("POST", `incidents/${id}/close`),
 };
@@ -42,8 +44,8 @@ export const rules = {
   list: async () => (await get("rules")).rules,
   /** @type {(name: string, definition: object) => Promise<void>} */
   save: (name, definition) => request("PUT", `rules/${encodeURIComponent(name)}`, { body: definition }),
-  /** @type {(name: string) => Promise<void>} */
-  remove: (name) => request("DELETE", `rules/${encodeURIComponent(name)}`),
+  /** @type {(name: string, tuning?: string) => Promise<void>} */
+  remove: (name, tuning) => request("DELETE", `rules/${encodeURIComponent(name)}`, { params: { tuning } }),
   /** @type {(name: string, rule: object, runs: string[]) => Promise<T.Trial[]>} */
   backtest: async (name, rule, runs) =>
     (await request("POST", "rules/backtest", { body: { name, rule, runs } })).results,

@@ -39,17 +39,26 @@ export function form(fields, buttons, onSubmit) {
   return element;
 }
 
-/** @param {{title: string, fields: Child[], submit: string, danger?: boolean, onSubmit: Submit}} options */
-export function openDialog({ title, fields, submit, danger = false, onSubmit }) {
+/** Gives the function that closes it. @param {string} title @param {(close: () => void) => Node} content */
+export function openModal(title, content) {
   const dialog = h("dialog", { "aria-label": title }, h("h2", {}, title));
-  const buttons = [
-    button("Cancel", () => dialog.close()),
-    h("button", { class: `button ${danger ? "danger" : "primary"}` }, submit),
-  ];
-  dialog.append(form(fields, buttons, (values) => onSubmit(values).then(() => dialog.close())));
+  const close = () => dialog.close();
+  dialog.append(content(close));
   dialog.onclose = () => dialog.remove();
   document.body.append(dialog);
   dialog.showModal();
+  return close;
+}
+
+/** @param {{title: string, fields: Child[], submit: string, danger?: boolean, onSubmit: Submit}} options */
+export function openDialog({ title, fields, submit, danger = false, onSubmit }) {
+  openModal(title, (close) => {
+    const buttons = [
+      button("Cancel", close),
+      h("button", { class: `button ${danger ? "danger" : "primary"}` }, submit),
+    ];
+    return form(fields, buttons, (values) => onSubmit(values).then(close));
+  });
 }
 
 /** @param {string} title @param {string} consequence @param {string} submit @param {() => Promise<unknown>} onSubmit */

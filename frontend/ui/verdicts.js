@@ -2,11 +2,11 @@
 
 /** @import { Incident, Verdict } from "../data/types.js" */
 import { incidents } from "../data/alerting.js";
-import { canEdit } from "../data/session.js";
-import { link } from "../lib/address.js";
+import { canOperate } from "../data/session.js";
 import { h } from "../lib/dom.js";
 import { button, field } from "./controls.js";
 import { openDialog } from "./dialog.js";
+import { offerTunings } from "./tuning-offers.js";
 
 /** @type {Record<Verdict, string>} */
 export const VERDICTS = { real: "Real", false_alarm: "False alarm", expected: "Expected" };
@@ -23,13 +23,16 @@ export function verdictButtons(incident, onChanged) {
         h(
           "p",
           {},
-          "The incident ends, with its reminders and any stop that its rules have asked for. ",
+          "The incident ends, with its reminders and any stop or roll-back that it has called for. ",
           "The run is still watched, and a new or worse failure pages again.",
         ),
         field("Reason", h("input", { name: "reason" })),
       ],
-      onSubmit: ({ reason }) =>
-        incidents.judge(incident.id, verdict, reason.trim() || undefined).then(onChanged),
+      async onSubmit({ reason }) {
+        await incidents.judge(incident.id, verdict, reason.trim() || undefined);
+        onChanged();
+        offerTunings(incident);
+      },
     });
   }
   const choices = /** @type {Verdict[]} */ (Object.keys(VERDICTS)).map((verdict) =>
@@ -39,15 +42,14 @@ export function verdictButtons(incident, onChanged) {
 }
 
 /** @param {Incident} incident */
-export function verdictFacts({ verdict, verdict_by, verdict_reason, run, alerts: [{ rule }] }) {
+export function verdictFacts(incident) {
+  const { verdict, verdict_by, verdict_reason } = incident;
   if (!verdict) return null;
   const said = `Marked as ${VERDICTS[verdict].toLowerCase()} by ${verdict_by}`;
   return h(
     "p",
     { class: "facts" },
     h("span", {}, said, verdict_reason && `: ${verdict_reason}`),
-    verdict !== "real" &&
-      canEdit() &&
-      h("a", { href: link("rules", { edit: rule, answering: run }) }, `Tune ${rule} against this run`),
+    verdict !== "real" && canOperate() && button("Offer a tuning", () => offerTunings(incident)),
   );
 }

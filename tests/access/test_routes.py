@@ -22,7 +22,10 @@ INGEST = {
     *(f"POST /api/v1/runs/x/{end}" for end in ("points", "media", "heartbeat", "events", "recoveries")),
 }
 OPERATOR = {
-    *(f"POST /api/v1/incidents/x/{answer}" for answer in ("acknowledge", "verdict", "close", "rollback")),
+    *(
+        f"POST /api/v1/incidents/x/{answer}"
+        for answer in ("acknowledge", "verdict", "close", "rollback", "tunings")
+    ),
     *(f"POST /api/v1/runs/x/{end}" for end in ("events", "requests")),
     *(f"POST /api/v1/{path}" for path in ("pages/dismiss", "silences", "views", "rules/backtest")),
     *(f"DELETE /api/v1/{path}/x" for path in ("silences", "views")),

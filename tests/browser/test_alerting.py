@@ -87,7 +87,7 @@ def test_a_rule_is_tried_on_a_chart_before_it_is_saved(page, start_server, probl
     page.get_by_role("link", name="Tune divergence").click()
     page.get_by_role("combobox", name="Severity").select_option("warning")
     button(page, "Save rule").click()
-    expect(page.get_by_text("Tuned")).to_be_visible()
+    expect(page.get_by_text("Tuned: severity warning")).to_be_visible()
     assert saved("divergence") == {"severity": "warning"}
 
 

@@ -1,5 +1,6 @@
 """Owed pages, verdicts, owners and the operator scope, and what the alert pages must not get wrong."""
 
+import math
 import re
 
 import pytest
@@ -133,9 +134,14 @@ def test_a_false_alarm_leads_to_a_tuning_that_shows_what_it_would_lose(team, vis
     button(page, "False alarm").click()
     page.get_by_role("dialog").get_by_label("Reason").fill("a warm day")
     button(page, "Mark as false alarm").click()
+    offer = page.get_by_role("region", name="hot")
+    expect(offer).to_contain_text(re.compile("With above 110 instead of 90.*keeps all that was marked real"))
+    button(page.get_by_role("dialog"), "Close").click()
     expect(page.get_by_text("Marked as false alarm by admin: a warm day")).to_be_visible()
 
-    page.get_by_role("link", name="Tune hot against this run").click()
+    button(page, "Offer a tuning").click()
+    offer.get_by_role("link", name="Adjust").click()
+    expect(page.get_by_label("Above")).to_have_value("110")
     page.get_by_label("Above").fill("200")
     expect(page.get_by_text(re.compile("spared you 1 of 1.*would lose.*on fire"))).to_be_visible()
     page.get_by_label("Above").fill("100")
@@ -153,13 +159,17 @@ def test_the_rules_pages_say_where_a_rule_is_on_and_what_a_backtest_cannot_show(
     team.api.put("/rules/nonfinite", json={"enabled": False, "scope": {"project": "toy"}}).raise_for_status()
     team.api.put("/rules/quiet", json={"when": {"seconds": 5000}}).raise_for_status()
     page = visit("rules")
-    expect(page.get_by_text("Off for project toy; on elsewhere")).to_be_visible()
+    expect(page.get_by_text("For project toy: off")).to_be_visible()
     expect(page.get_by_text("Tuned: seconds 5000")).to_be_visible()
     box = page.get_by_label("nonfinite is on")
     expect(box).to_be_checked()
+    team.api.put("/rules/nonfinite", json={"enabled": False})
+    team.api.put("/rules/nonfinite", json={"enabled": True, "scope": {"project": "big"}})
+    expect(page.get_by_text("Only for project big")).to_be_visible()
+    expect(box).to_be_checked()
     box.click()
     button(page, "Switch off").click()
-    expect(page.get_by_text("on elsewhere")).to_have_count(0)
+    expect(page.get_by_text("Only for project big")).to_have_count(0)
     expect(box).not_to_be_checked()
 
     for rule, text in (("nonfinite", "The rule is off.*would have fired"), ("run_failed", "cannot be tried")):
@@ -247,3 +257,44 @@ def test_the_environments_channel_is_routed_by_owner_who_is_then_mentioned(team,
         True,
     )
     edit("", "", re.compile("Critical onlyAll projects(?! ·)"))
+
+
+@pytest.mark.long
+def test_an_offered_tuning_is_applied_beside_another_projects(team, visit):
+    team.api.put("/rules/nonfinite", json={"action": "stop", "scope": {"project": "big"}})
+    run = add_run(team, [(step, {"loss": 1 if step < 30 else math.nan}) for step in range(60)])
+    page = visit(f"runs/{run}")
+    button(page, "Expected").click()
+    button(page, "Mark as expected").click()
+    offer = page.get_by_role("region", name="nonfinite")
+    expect(offer).to_contain_text(f"With severity warning instead of critical, for run {run}")
+    button(offer, "Apply").click()
+    expect(offer).to_contain_text("Applied")
+
+    page.goto(f"{team.url}/rules")
+    lines = page.get_by_role("row").filter(has_text="nonfinite").locator(".tuning")
+    expect(lines).to_have_text(["For project big: action stop", f"For run {run}: severity warning"])
+    page.get_by_role("link", name="Tune nonfinite").click()
+    page.get_by_label("Projects").fill("big")
+    button(page, "Save rule").click()
+    expect(page.locator(".problem")).to_contain_text("has a tuning for project big already")
+    page.get_by_role("link", name="Cancel").click()
+    page.get_by_role("link", name="Edit the tuning of nonfinite for project big").click()
+    page.get_by_label("Groups").fill("sweep")
+    button(page, "Save rule").click()
+    button(page, f"Remove the tuning of nonfinite for run {run}").click()
+    button(page, "Remove tuning").click()
+    expect(lines).to_have_text(["For project big, group sweep: action stop"])
+
+
+@pytest.mark.long
+def test_deleting_a_rule_ends_its_incident_and_tells_the_channel(team, slack, visit):
+    team.api.put("/rules/hot", json={"when": HOT, "severity": "critical"})
+    add_run(team, [(0, {"heat": 95})])
+    slack.wait_for(1)
+    page = visit("rules")
+    expect(page).to_have_title(re.compile("1 critical"))
+    button(page, "Delete hot").click()
+    button(page, "Delete rule").click()
+    expect(page).not_to_have_title(re.compile("critical"))
+    assert "Resolved" in slack.wait_for(2)[1]["text"]

@@ -15,6 +15,7 @@ from stepwatch_server.api.replies import Problem, StrictJSON, explain_failures
 from stepwatch_server.api.routes import (
     alerts,
     annotations,
+    backtests,
     changes,
     channels,
     export,
@@ -44,7 +45,7 @@ from stepwatch_server.store.table.indexer import Indexer
 # Routes are tried in order, so the busiest come first.
 _ROUTES = (
     *(points, media, series, runs, table, metrics, timeline, annotations, export, changes, views),
-    *(alerts, silences, rules, channels, recoveries),
+    *(alerts, silences, rules, backtests, channels, recoveries),
 )
 
 

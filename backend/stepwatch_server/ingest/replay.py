@@ -27,11 +27,14 @@ def context_of(reader: Reader, run: Run) -> RunContext:
     )
 
 
-def replay(reader: Reader, run: Run, rules: RuleSet) -> Engine:
-    """An engine that has seen the whole run in step order, without its superseded points."""
+def replay(reader: Reader, run: Run, rules: RuleSet, as_of: int | None = None) -> Engine:
+    """An engine that has seen the whole run in step order, without its superseded points.
+
+    `as_of` is an attempt's key, for the run as it stood before any later attempt.
+    """
     engine = Engine(rules, context_of(reader, run))
     by_rank = defaultdict(list)
-    for history in _histories(reader, run):
+    for history in _histories(reader, run, as_of):
         # What only the last rank logs is one series still, when a restart changes the number of ranks.
         is_one_series = catalog.on_rank(history, None) == history
         for segment in history:
@@ -48,8 +51,10 @@ def coverage(reader: Reader, run: Run) -> set[tuple[int, StepRange]]:
     return {(series.pk, span) for history in _histories(reader, run) for series, span in history}
 
 
-def _histories(reader: Reader, run: Run) -> list[list[Segment]]:
+def _histories(reader: Reader, run: Run, as_of: int | None = None) -> list[list[Segment]]:
     attempts = runs.attempts_of(reader, run)
+    if as_of is not None:
+        del attempts[[attempt.pk for attempt in attempts].index(as_of) + 1 :]
     by_name = catalog.by_name(catalog.of_run(reader, run))
     return [catalog.current(own, attempts, with_rivals=False) for own in by_name.values()]
 

@@ -17,16 +17,29 @@ def revisions(reader: Reader) -> frozenset[str]:
     return frozenset(reader.execute(_REVISIONS).scalars())
 
 
-def listed(reader: Reader) -> dict[str, dict[str, Any]]:
-    """Definitions by name, oldest first."""
+def listed(reader: Reader) -> dict[str, list[dict[str, Any]]]:
+    """By name, the oldest first. A rule has one definition, or several tunings."""
     query = select(rule_definitions).order_by(rule_definitions.c.created, rule_definitions.c.name)
-    return {row.name: json.loads(row.definition) for row in reader.execute(query)}
+    return {row.name: _decode(row.definition) for row in reader.execute(query)}
 
 
-def save(tx: Transaction, name: str, definition: dict[str, Any], author: str | None, now: float) -> None:
+def held(tx: Transaction, name: str) -> list[dict[str, Any]]:
+    """One rule's, locked against an edit on another replica."""
+    query = select(rule_definitions.c.definition).where(rule_definitions.c.name == name)
+    return _decode(tx.execute(query.with_for_update()).scalar() or "[]")
+
+
+def _decode(text: str) -> list[dict[str, Any]]:
+    stored = json.loads(text)
+    return stored if isinstance(stored, list) else [stored]
+
+
+def save(
+    tx: Transaction, name: str, definitions: list[dict[str, Any]], author: str | None, now: float
+) -> None:
     edit = {
         "revision": uuid.uuid4().hex,
-        "definition": json.dumps(definition),
+        "definition": json.dumps(definitions),
         "author": author,
         "updated": now,
     }

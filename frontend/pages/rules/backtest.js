@@ -19,7 +19,7 @@ import { button } from "../../ui/controls.js";
 import { card, note } from "../../ui/layout.js";
 import { inWordsOf } from "../../ui/problems.js";
 import { pickRuns } from "../../ui/run-picker.js";
-import { outcome } from "./outcome.js";
+import { outcome } from "../../ui/trial-words.js";
 
 const RUNS_AT_FIRST = 4;
 const MOST_JUDGED_RUNS = 20;
@@ -84,7 +84,7 @@ export class Backtest {
       (a, b) => Math.sign(b.trial.alerts.length) - Math.sign(a.trial.alerts.length),
     );
     const panels = firedFirst.flatMap(({ run, trial }) => toPanel(run, draft.definition, trial));
-    this.#say(outcome(tried, draft.isOff), false, panels);
+    this.#say(outcome(trials, draft.isOff), false, panels);
   }
 
   /** @param {string} message @param {boolean} [isProblem] @param {Panel<any>[]} [panels] */

@@ -3,11 +3,12 @@
 /** @import { Definition, Rule } from "../../data/types.js" */
 import { rules } from "../../data/api.js";
 import { describeError } from "../../data/http.js";
-import { navigate } from "../../lib/address.js";
+import { navigate, query } from "../../lib/address.js";
 import { h, morph } from "../../lib/dom.js";
 import { button, field } from "../../ui/controls.js";
 import { form } from "../../ui/dialog.js";
 import { card, pageHeading } from "../../ui/layout.js";
+import { scopeOf } from "../../ui/rule-words.js";
 import { toast } from "../../ui/toast.js";
 import { Backtest } from "./backtest.js";
 import { fitsForm, isComplete, isOn, ruleFields } from "./rule-fields.js";
@@ -17,7 +18,9 @@ import { fitsForm, isComplete, isOn, ruleFields } from "./rule-fields.js";
  * @param {{all: Rule[], roles: Record<string, string>}} known @param {AbortSignal} signal
  */
 export function ruleEditor(rule, { all, roles }, signal) {
-  let draft = startingDraft(rule);
+  const saved = rule?.builtin ? rule.tunings.filter(({ origin }) => origin === "api") : [];
+  const opened = saved.find(({ key }) => key === (query.get("tuning") || "all"));
+  let draft = offeredDraft() ?? structuredClone(opened?.definition ?? startingDraft(rule));
   let name = rule?.name ?? "";
   /** The draft as text while it is edited that way, which can express any rule. @type {string | null} */
   let json = fitsForm(draft, rule) ? null : JSON.stringify(draft, null, 2);
@@ -84,7 +87,12 @@ export function ruleEditor(rule, { all, roles }, signal) {
     if (syntaxError) throw new Error(syntaxError);
     if (!rule && all.some((other) => other.name === name))
       throw new Error(`A rule called ${name} already exists.`);
+    const replaced = saved.find(({ definition }) => scopeOf(definition) === scopeOf(draft));
+    if (replaced && replaced !== opened)
+      throw new Error(`${name} has a tuning for ${scopeOf(draft) || "all runs"} already. Edit that one.`);
     await rules.save(name, draft);
+    // A scoped tuning moves with its scope. The one for all runs is only where a new one starts from.
+    if (opened && !replaced && opened.key !== "all") await rules.remove(name, opened.key);
     navigate("rules");
     toast(`Saved ${name}`);
   }
@@ -109,5 +117,14 @@ export function ruleEditor(rule, { all, roles }, signal) {
 /** A built-in rule's draft holds only its tuning, so that the rest keeps following the defaults. @param {Rule | undefined} rule @returns {Definition} */
 function startingDraft(rule) {
   if (!rule) return { when: { type: "threshold" } };
-  return structuredClone(rule.builtin ? (rule.saved ?? {}) : rule.definition);
+  return rule.builtin ? {} : rule.definition;
+}
+
+/** The tuning that was offered for a false alarm. @returns {Definition | null} */
+function offeredDraft() {
+  try {
+    return { ...JSON.parse(query.get("draft")) };
+  } catch {
+    return null;
+  }
 }

@@ -6,6 +6,7 @@ import { h } from "../../lib/dom.js";
 import { formatValue, humanize } from "../../lib/format.js";
 import { checkbox, field, select } from "../../ui/controls.js";
 import { splitList } from "../../ui/dialog.js";
+import { generalOf, scopeOf } from "../../ui/rule-words.js";
 
 /** The conditions that the form can build. `all` and `any` are written as JSON. @type {Record<string, {label: string, keys: string[], hint: string}>} */
 const CONDITIONS = {
@@ -55,7 +56,8 @@ export const fitsForm = ({ when }, rule) =>
   !!rule?.builtin || (Object.hasOwn(CONDITIONS, String(when?.type)) && !when?.to_role);
 
 /** @param {Definition} draft @param {Rule | undefined} rule */
-export const isOn = (draft, rule) => Boolean(draft.enabled ?? rule?.enabled ?? true);
+export const isOn = (draft, rule) =>
+  Boolean(draft.enabled ?? (rule?.builtin ? rule.enabled_elsewhere : rule?.enabled) ?? true);
 
 /** Whether enough is filled in to be worth trying. @param {Definition} draft @param {Rule | undefined} rule */
 export function isComplete(draft, rule) {
@@ -152,8 +154,10 @@ export function ruleFields(draft, { rule, roles, metrics, onEdit }) {
     ];
   }
 
-  const tuning = Object.entries(rule?.defaults ?? {}).filter(
-    ([, value]) => value === null || typeof value !== "object",
+  // What a scoped tuning leaves empty comes from the one for all runs.
+  const inherited = rule?.builtin && scopeOf(draft) ? generalOf(rule).when : {};
+  const tuning = Object.entries({ ...rule?.defaults, ...inherited }).filter(
+    ([key, value]) => key !== "type" && (value === null || typeof value !== "object"),
   );
   return [
     rule?.builtin ? fieldRow(...tuning.map(([key, value]) => parameter(key, value))) : condition(),
@@ -170,7 +174,14 @@ export function ruleFields(draft, { rule, roles, metrics, onEdit }) {
         ["stop", "Ask to stop"],
       ]),
     ),
-    fieldRow(scope("Projects", "project", "All"), scope("Tags", "tag", "Any")),
+    fieldRow(scope("Projects", "project", "All"), scope("Groups", "group", "All")),
+    fieldRow(scope("Run ids", "run", "All"), scope("Tags", "tag", "Any")),
+    rule?.builtin &&
+      h(
+        "small",
+        { class: "muted" },
+        "A tuning for some runs is kept beside the others. Where several apply, the narrowest has the last word.",
+      ),
     checkbox("On for these runs", isOn(draft, rule), (on) => set(null, "enabled", on)),
     !rule?.builtin &&
       field(

@@ -1,6 +1,6 @@
 // The table of rules, the reader's own first.
 
-/** @import { Rule, Severity } from "../../data/types.js" */
+/** @import { Definition, Rule, Severity, Tuning } from "../../data/types.js" */
 import { rules } from "../../data/api.js";
 import { describeError } from "../../data/http.js";
 import { canEdit } from "../../data/session.js";
@@ -8,11 +8,12 @@ import { link } from "../../lib/address.js";
 import { h } from "../../lib/dom.js";
 import { formatCount, plural } from "../../lib/format.js";
 import { severityBadge, tag } from "../../ui/badges.js";
-import { button } from "../../ui/controls.js";
+import { button, iconButton } from "../../ui/controls.js";
 import { confirmDanger } from "../../ui/dialog.js";
+import { icon } from "../../ui/icons.js";
 import { card, listTable, note, row, unseen } from "../../ui/layout.js";
+import { changesOf, conditionOf, generalOf, isComparison, scopeOf } from "../../ui/rule-words.js";
 import { toast } from "../../ui/toast.js";
-import { conditionOf, isComparison, scopeOf } from "./summary.js";
 
 const HEADINGS = ["On", "Rule", "Fires when", "Severity", "Record"];
 /** @type {Record<string, string>} */
@@ -39,10 +40,10 @@ export function ruleLists(all, onChanged) {
 /** @param {Rule} rule @param {() => unknown} onChanged */
 function ruleRow(rule, onChanged) {
   const { name, builtin, saved, error } = rule;
-  const isTuned = builtin && Object.keys(saved ?? {}).some((key) => key !== "enabled");
+  const isTuned = builtin && rule.tunings.some((one) => one.origin === "api" && isMoreThanASwitch(one));
   const verb = builtin ? "Reset" : "Delete";
   const consequence = builtin
-    ? "Its tuning is dropped, and it goes back to its defaults."
+    ? "All its tunings are dropped, and it goes back to its defaults."
     : "Its alerts on live runs end, and stay in the history. If the rules file defines it too, that definition applies again.";
   const remove = () =>
     confirmDanger(`${verb} ${name}?`, consequence, `${verb} rule`, () => rules.remove(name).then(onChanged));
@@ -56,7 +57,7 @@ function ruleRow(rule, onChanged) {
       isTuned && tag("Tuned"),
       rule.origin === "file" && tag("Rules file"),
     ),
-    error ? h("div", { class: "fault" }, error) : firesWhen(rule),
+    error ? h("div", { class: "fault" }, error) : firesWhen(rule, onChanged),
     consequences(rule),
     record(rule),
     canEdit() &&
@@ -78,20 +79,25 @@ function ruleRow(rule, onChanged) {
 }
 
 /** Ticked while the rule is on for any run, and unticking it switches it off for all. @param {Rule} rule @param {() => unknown} onChanged */
-function onBox({ name, saved, definition, enabled, enabled_elsewhere }, onChanged) {
-  const isOn = enabled || enabled_elsewhere;
+function onBox(rule, onChanged) {
+  const { name, tunings, enabled, enabled_elsewhere } = rule;
+  const isOn = enabled || enabled_elsewhere || tunings.some((one) => one.enabled);
+  const holdouts = tunings.filter(
+    (one) => one.origin === "api" && one.key !== "all" && one.definition.enabled,
+  );
+  async function save() {
+    await rules.save(name, { ...generalOf(rule), enabled: !isOn });
+    for (const { definition } of holdouts) await rules.save(name, { ...definition, enabled: undefined });
+  }
   async function toggle() {
-    if (enabled_elsewhere && scopeOf(definition)) {
-      confirmDanger(
-        `Switch ${name} off everywhere?`,
-        `This replaces its tuning for ${scopeOf(definition)}. To switch it off only there, tune it instead.`,
-        "Switch off",
-        () => rules.save(name, { enabled: false }).then(onChanged),
+    if (isOn && holdouts.length) {
+      const scopes = holdouts.map(({ definition }) => scopeOf(definition)).join("; ");
+      const consequence = `This also switches it off for ${scopes}, where a tuning has switched it on.`;
+      confirmDanger(`Switch ${name} off everywhere?`, consequence, "Switch off", () =>
+        save().then(onChanged),
       );
     } else {
-      await rules
-        .save(name, { ...saved, enabled: !isOn })
-        .catch((error) => toast(describeError(error), "critical"));
+      await save().catch((error) => toast(describeError(error), "critical"));
     }
     onChanged();
   }
@@ -104,26 +110,55 @@ function onBox({ name, saved, definition, enabled, enabled_elsewhere }, onChange
   });
 }
 
-/** @param {Rule} rule */
-function firesWhen(rule) {
-  const condition = conditionOf(rule);
+/** The On box says all there is to say of one that only switches the rule for every run. @param {Tuning} tuning */
+const isMoreThanASwitch = ({ key, definition }) => key !== "all" || changesOf(definition) !== "";
+
+/** @param {Rule} rule @param {() => unknown} onChanged */
+function firesWhen(rule, onChanged) {
+  const { builtin, description, definition, tunings, enabled_elsewhere } = rule;
+  const where = tunings.filter(({ enabled }) => enabled).map((one) => scopeOf(one.definition));
+  const only = enabled_elsewhere ? "" : builtin ? where.join("; ") : scopeOf(definition);
   return [
-    rule.description && h("div", {}, rule.description),
-    condition && h("div", { class: rule.description && "detail" }, rule.builtin && "Tuned: ", condition),
-    h("div", { class: "detail" }, reach(rule)),
+    description && h("div", {}, description),
+    !builtin && h("div", { class: description && "detail" }, conditionOf(definition)),
+    only && h("div", { class: "detail" }, `Only for ${only}`),
+    tunings.filter(isMoreThanASwitch).map((tuning) => tuningLine(rule, tuning, onChanged)),
   ];
 }
 
-/** Where it applies, if not simply everywhere. @param {Rule} rule */
-function reach({ definition, enabled, enabled_elsewhere }) {
+/** @param {Rule} rule @param {Tuning} tuning @param {() => unknown} onChanged */
+function tuningLine({ name, builtin, enabled_elsewhere }, { key, origin, definition, enabled }, onChanged) {
   const scope = scopeOf(definition);
-  if (!scope) return "";
-  if (!enabled_elsewhere) return `Only for ${scope}`;
-  return enabled ? `Tuned for ${scope}; as usual elsewhere` : `Off for ${scope}; on elsewhere`;
+  const state = enabled === enabled_elsewhere ? "" : enabled ? "on" : "off";
+  const changes = [state, changesOf(definition)].filter(Boolean).join(", ") || "as elsewhere";
+  const which = `the tuning of ${name} for ${scope || "all runs"}`;
+  const remove = () =>
+    confirmDanger(`Remove ${which}?`, "The rule's other tunings stay.", "Remove tuning", () =>
+      rules.remove(name, key).then(onChanged),
+    );
+  const edit = {
+    class: "icon-button",
+    href: link("rules", { edit: name, tuning: key }),
+    "aria-label": `Edit ${which}`,
+  };
+  return h(
+    "div",
+    { class: "detail tuning", "data-key": `${origin} ${key}` },
+    h(
+      "span",
+      {},
+      `${scope ? `For ${scope}` : "Tuned"}${origin === "file" ? " in the rules file" : ""}: ${changes}`,
+    ),
+    origin === "api" &&
+      canEdit() && [builtin && h("a", edit, icon("edit")), iconButton("close", `Remove ${which}`, remove)],
+  );
 }
 
-/** @param {Rule} rule */
-function consequences({ definition }) {
+/** For the runs that no scoped tuning covers. @param {Rule} rule */
+function consequences(rule) {
+  const general = rule.tunings.filter(({ key }) => key === "all").map((one) => one.definition);
+  /** @type {Definition} */
+  const definition = rule.builtin ? Object.assign({}, ...general) : rule.definition;
   const severity = /** @type {Severity | undefined} */ (definition.severity);
   return [
     severity || isComparison(definition)

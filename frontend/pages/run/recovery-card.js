@@ -74,7 +74,8 @@ function lanes({ recoveries, goal_step: goal }, run) {
     );
   const failed = recoveries.map((one, i) => {
     const began = recoveries[i - 1]?.checkpoint?.step ?? 0;
-    return lane(one.attempt, stretchesOf(one, began, run), [
+    const backTo = Math.min(...recoveries.slice(i).map(({ checkpoint }) => checkpoint?.step ?? Infinity));
+    return lane(one.attempt, stretchesOf(one, began, backTo, run), [
       i > 0 && `${resumption(recoveries[i - 1])} `,
       failure(one),
       one === last && !one.resumed_at && [` ${standstill(one)} `, tag(`Request ${one.request}`)],
@@ -103,11 +104,11 @@ function scaleFor(recoveries, goal) {
     to >= from && h("span", { class: kind, style: `left: ${percent(from)}%; right: ${100 - percent(to)}%` });
 }
 
-/** @param {Recovery} recovery @param {number} began @param {Run} run @returns {Stretch[]} */
-function stretchesOf({ checkpoint, onset_step, reached_step, state }, began, run) {
+/** @param {Recovery} recovery @param {number} began @param {number} backTo the step that the run went back to in the end @param {Run} run @returns {Stretch[]} */
+function stretchesOf({ onset_step, reached_step, state }, began, backTo, run) {
   const reached = reached_step ?? (state === "stopping" ? run.step : null) ?? began;
   const onset = Math.min(onset_step ?? reached, reached);
-  const kept = checkpoint?.step ?? onset;
+  const kept = Math.min(backTo, onset);
   return [
     { kind: "kept", from: began, to: kept },
     { kind: "redone", from: Math.max(began, kept), to: onset },

@@ -2,9 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple
+from itertools import compress
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -28,18 +29,44 @@ class Scope(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     """The runs that a definition is for. All parts must match; of a list, any one entry."""
 
     project: str | tuple[str, ...] = ()
+    group: str | tuple[str, ...] = ()
+    run: str | tuple[str, ...] = ()  # ids
     tag: str | tuple[str, ...] = ()
     config: dict[str, str | float | bool | None] = {}
 
     def covers(self, context: RunContext) -> bool:
-        projects = {self.project} if isinstance(self.project, str) else set(self.project)
-        tags = {self.tag} if isinstance(self.tag, str) else set(self.tag)
+        held = ([context.run], [context.group], [context.project], context.tags)
         config = dict(context.entries()) if self.config else {}
-        return (
-            (not projects or context.project in projects)
-            and (not tags or not tags.isdisjoint(context.tags))
-            and all(key in config and _same(config[key], wanted) for key, wanted in self.config.items())
-        )
+        return all(
+            not wanted or any(name in wanted for name in own)
+            for wanted, own in zip(self._names(), held, strict=True)
+        ) and all(key in config and _same(config[key], wanted) for key, wanted in self.config.items())
+
+    @property
+    def narrowness(self) -> tuple[bool, ...]:
+        """Of two tunings that cover a run, the narrower has the last word."""
+        return (*map(bool, self._names()), bool(self.config))
+
+    @property
+    def key(self) -> str:
+        """The same for scopes that say the same."""
+        if not any(self.narrowness):
+            return "all"
+        encoded = msgspec.json.encode([self._names(), self.config], order="deterministic")
+        return hashlib.sha256(encoded).hexdigest()[:12]
+
+    def _names(self) -> list[list[str]]:
+        parts = (self.run, self.group, self.project, self.tag)
+        return [sorted({part} if isinstance(part, str) else set(part)) for part in parts]
+
+
+_ALL = Scope()
+
+
+def scope_of(definition: Mapping[str, Any], path: Path = ()) -> Scope:
+    """Raises RuleError."""
+    given = definition.get("scope")
+    return _ALL if given is None else convert(given, Scope, (*path, "scope"))
 
 
 class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -58,6 +85,15 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         return judged if self.severity is None or judged == "info" else self.severity
 
 
+class Tuning(msgspec.Struct, frozen=True):
+    """What one definition changes in a rule, for the runs in its scope."""
+
+    key: str  # of its scope
+    origin: Origin
+    definition: dict[str, Any]
+    enabled: bool  # in its scope, where no narrower one applies
+
+
 class RuleInfo(msgspec.Struct, frozen=True):
     """A rule as it is listed."""
 
@@ -66,7 +102,8 @@ class RuleInfo(msgspec.Struct, frozen=True):
     builtin: bool
     description: str
     enabled: bool
-    definition: dict[str, Any]  # complete, and valid as input
+    definition: dict[str, Any]  # complete, valid as input, and with the latest of its scoped tunings
+    tunings: list[Tuning]
 
 
 class _Layer(NamedTuple):
@@ -74,7 +111,7 @@ class _Layer(NamedTuple):
 
     origin: Origin
     definition: dict[str, Any]
-    scope: Scope | None
+    scope: Scope
 
 
 class _File(msgspec.Struct, forbid_unknown_fields=True):
@@ -99,7 +136,7 @@ class RuleSet:
         defaults = {
             name: msgspec.to_builtins(Rule(when=when, description=text)) for name, when, text in BUILTIN_RULES
         }
-        return RuleSet({name: (_Layer("builtin", rule, None),) for name, rule in defaults.items()}, {})
+        return RuleSet({name: (_Layer("builtin", rule, _ALL),) for name, rule in defaults.items()}, {})
 
     @staticmethod
     def from_yaml(text: str, source: str = "rules") -> "RuleSet":
@@ -116,7 +153,10 @@ class RuleSet:
         return RuleSet(rules._layers, roles)
 
     def with_rules(self, definitions: Mapping[str, Any], origin: Origin = "api") -> "RuleSet":
-        """Add or replace rules by name; a built-in's name tunes it. Raises RuleError, naming the field."""
+        """Add or replace rules by name; a built-in's name tunes it, once or with a list of tunings.
+
+        Raises RuleError, naming the field.
+        """
         return self._with(definitions, origin, None)
 
     @property
@@ -134,22 +174,26 @@ class RuleSet:
 
     def rule_for(self, name: str, context: RunContext) -> Rule | None:
         stack = self._layers.get(name, ())
-        applies = tuple(layer.scope is None or layer.scope.covers(context) for layer in stack)
-        if not any(applies):
+        applies = tuple(layer.scope == _ALL or layer.scope.covers(context) for layer in stack)
+        if not any(applies[:1]):
             return None
         if (name, applies) not in self._resolved:
-            chosen = [layer.definition for layer, applied in zip(stack, applies, strict=True) if applied]
-            self._resolved[name, applies] = convert(_merged(chosen), Rule, ())
+            self._resolved[name, applies] = _resolve(compress(stack, applies))
         return self._resolved[name, applies]
 
     def describe(self) -> list[RuleInfo]:
         listed = []
         for name, stack in self._layers.items():
-            rule = convert(_merged([layer.definition for layer in stack]), Rule, ())
+            latest = {layer.origin: layer for layer in stack}.values()
+            rule = _resolve(layer for layer in stack if layer in latest or layer.scope.key == "all")
+            tunings = [
+                Tuning(one.scope.key, one.origin, one.definition, _resolve(_covering(stack, one)).enabled)
+                for one in stack[1:]
+            ]
             definition = _without_nulls(msgspec.to_builtins(rule))
             builtin = stack[0].origin == "builtin"
             listed.append(
-                RuleInfo(name, stack[-1].origin, builtin, rule.description, rule.enabled, definition)
+                RuleInfo(name, stack[-1].origin, builtin, rule.description, rule.enabled, definition, tunings)
             )
         return listed
 
@@ -168,37 +212,59 @@ class RuleSet:
 def _stacked(
     name: str, stack: tuple[_Layer, ...], given: Any, origin: Origin, path: Path
 ) -> tuple[_Layer, ...]:
-    """A rule's layers once `given` is added. It replaces a user's rule if it has a `when` of its own."""
-    definition = convert(given, dict[str, Any], path)
+    """A rule's layers once `given` has replaced those from its origin."""
     builtin = bool(stack) and stack[0].origin == "builtin"
-    base = tuple(layer for layer in stack if layer.origin != origin)
-    if not builtin and "when" in definition:
-        base = ()
-    if not base and "when" not in definition:
-        close = suggestion(name, [name for name, _, _ in BUILTIN_RULES])
-        raise RuleError((*path, "when"), f"is required, since {name!r} is not a built-in rule{close}")
-    when = definition.get("when")
+    base = [layer for layer in stack if layer.origin != origin]
+    entries = given if isinstance(given, list) and given else [given]
+    added: dict[str, tuple[_Layer, Path]] = {}
+    for index, entry in enumerate(entries):
+        # The API is given one at a time, so a place in the list would mean nothing to its caller.
+        place = (*path, index) if entry is not given and origin == "file" else path
+        definition = convert(entry, dict[str, Any], place)
+        if not builtin and "when" in definition:
+            if len(entries) > 1:
+                raise RuleError(path, f"a list is for tunings, and {name!r} is not a built-in rule")
+            base = []  # a user's rule is replaced whole
+        elif not base:
+            close = suggestion(name, [name for name, _, _ in BUILTIN_RULES])
+            raise RuleError((*place, "when"), f"is required, since {name!r} is not a built-in rule{close}")
+        layer = _Layer(origin, definition, scope_of(definition, place))
+        if layer.scope.key in added:
+            raise RuleError(place, "an earlier tuning has the same scope")
+        added[layer.scope.key] = layer, place
+    stack = (*base, *(layer for layer, _ in added.values()))
+    for layer, place in sorted(added.values(), key=lambda one: one[0].scope.narrowness):
+        _check(name, stack, layer, place)
+    return stack
+
+
+def _check(name: str, stack: tuple[_Layer, ...], layer: _Layer, path: Path) -> None:
+    builtin, when = stack[0].origin == "builtin", layer.definition.get("when")
     if builtin and isinstance(when, dict) and when.get("type", name) != name:
         raise RuleError((*path, "when", "type"), f"{name!r} is built in: tune it, or choose another name")
-    rule = convert(_merged([*(layer.definition for layer in base), definition]), Rule, path)
+    rule = _resolve(_covering(stack, layer), path)
     if not builtin and not isinstance(rule.when, UserCondition | Detector):
         raise RuleError((*path, "when", "type"), "this rule follows the clock: tune it under its own name")
-    if rule.action and (
-        rule.severity or ("warning" if isinstance(rule.when, UserCondition) else "critical")
-    ) != ("critical"):
+    severity = rule.severity or ("warning" if isinstance(rule.when, UserCondition) else "critical")
+    # A narrow tuning may quieten a rule whose action was set more widely.
+    if rule.action and severity != "critical" and (layer.scope == _ALL or layer.definition.get("action")):
         raise RuleError((*path, "action"), "is taken only on a critical alert: set `severity: critical`")
-    inherited = base[0].scope if base else None
-    return (*base, _Layer(origin, definition, rule.scope if "scope" in definition else inherited))
 
 
-def _merged(definitions: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _covering(stack: Sequence[_Layer], layer: _Layer) -> list[_Layer]:
+    """Those that apply wherever this one does."""
+    return [stack[0], *(one for one in stack[1:] if one.scope.key in ("all", layer.scope.key))]
+
+
+def _resolve(layers: Iterable[_Layer], path: Path = ()) -> Rule:
+    """The API's lie on top of the file's, and of each the narrow on top of the wide."""
     merged: dict[str, Any] = {}
-    for definition in definitions:
-        earlier, later = merged.get("when"), definition.get("when")
-        merged |= definition
+    for layer in sorted(layers, key=lambda one: (get_args(Origin).index(one.origin), one.scope.narrowness)):
+        earlier, later = merged.get("when"), layer.definition.get("when")
+        merged |= layer.definition
         if isinstance(earlier, dict) and isinstance(later, dict):
             merged["when"] = earlier | later
-    return merged
+    return convert(merged, Rule, path)
 
 
 def _without_nulls(value: Any) -> Any:

@@ -158,7 +158,7 @@ rule_definitions = Table(
     Column("name", Text, primary_key=True),
     # Random, and new on every edit: replicas compare these to learn that rules have changed.
     Column("revision", Text, nullable=False),
-    # JSON, kept as text because a threshold may be infinite.
+    # JSON: one, or a list of tunings. Kept as text because a threshold may be infinite.
     Column("definition", Text, nullable=False),
     Column("author", Text),
     Column("created", Double, nullable=False),

@@ -1,7 +1,7 @@
 // A rule's definition in words.
 
-/** @import { Definition, Rule } from "../../data/types.js" */
-import { formatValue, spellOut } from "../../lib/format.js";
+/** @import { Definition, Rule } from "../data/types.js" */
+import { formatValue, spellOut } from "../lib/format.js";
 
 /** @type {Record<string, (when: Record<string, unknown>) => string>} */
 const MEASURES = {
@@ -33,24 +33,31 @@ const settings = (when) =>
     .map(([key, value]) => (key === "type" ? value : `${spellOut(key)} ${formatValue(value)}`))
     .join(", ");
 
-/** What a built-in rule has had tuned, or the whole condition of another. @param {Rule} rule */
-export function conditionOf({ builtin, definition: { when = {} }, defaults }) {
-  if (!builtin) return condition(when);
-  const tuned = Object.entries(when).filter(
-    ([key, value]) => key !== "type" && formatValue(value) !== formatValue(defaults[key]),
+/** @param {Definition} definition */
+export const conditionOf = ({ when = {} }) => condition(when);
+
+/** What a tuning changes, apart from whether the rule is on. @param {Definition} definition */
+export function changesOf({ when, ...rest }) {
+  const changed = Object.entries({ ...when, ...rest }).filter(
+    ([key]) => !["type", "scope", "enabled"].includes(key),
   );
-  return settings(Object.fromEntries(tuned));
+  return settings(Object.fromEntries(changed));
 }
 
-/** Empty if it is for every run. @param {Definition} definition */
+/** Empty if it is for every run, and the same for scopes that say the same. @param {Definition} definition */
 export function scopeOf({ scope }) {
-  const { project = [], tag = [], config = {} } = scope ?? {};
-  /** @param {string} what @param {unknown} names */
-  const anyOf = (what, names) => ([names].flat().length ? [`${what} ${[names].flat().join(" or ")}`] : []);
-  const values = Object.entries(/** @type {object} */ (config)).map(
-    ([key, value]) => `${key}=${formatValue(value)}`,
-  );
-  return [...anyOf("project", project), ...anyOf("tag", tag), ...values].join(", ");
+  const named = ["project", "group", "run", "tag"].flatMap((part) => {
+    const names = [scope?.[part] ?? []].flat().toSorted();
+    return names.length ? `${part} ${names.join(" or ")}` : [];
+  });
+  const values = Object.entries(scope?.config ?? {}).map(([key, value]) => `${key}=${formatValue(value)}`);
+  return [...named, ...values.toSorted()].join(", ");
+}
+
+/** What was saved for every run, through the API. @param {Rule} rule @returns {Definition} */
+export function generalOf({ tunings, saved }) {
+  const own = tunings.filter(({ origin }) => origin === "api");
+  return (own.length ? own.find(({ key }) => key === "all")?.definition : saved) ?? {};
 }
 
 /** Whether its condition is the reader's own, and not a built-in one, which judges its own severity. @param {Definition} definition */
