@@ -15,6 +15,7 @@ from tests.support.commands import bearer
 OPEN = {
     *(f"GET {path}" for path in ("/healthz", "/readyz", "/", "/runs/x", "/compare", "/alerts", "/rules")),
     *(f"GET {path}" for path in ("/settings", "/static/x", "/static/swagger/x", "/static/plotly.min.js")),
+    *(f"GET {path}" for path in ("/stepwatch-x/x", "/stepwatch-x/x/runs/x")),
     *(f"{method} /api/v1/session" for method in ("GET", "POST", "DELETE")),
 }
 INGEST = {
@@ -54,7 +55,7 @@ def scopes_allowed(method, path):
     if request == "GET /api/v1/runs/x/checkpoints":
         return set(SCOPES) - {None}
     operator = {"operator"} if request in OPERATOR else set()
-    if request in INGEST or "/mlflow" in path:
+    if request in INGEST or "/mlflow" in path or path.startswith(("/graphql", "/files/")):
         return {"ingest", "admin", *operator}
     return {"read", "operator", "admin"} if request.startswith("GET ") else {"admin", *operator}
 
@@ -63,6 +64,7 @@ def test_the_walk_finds_the_routes(routes):
     expected = {
         "/api/v1/events",
         "/api/2.0/mlflow/runs/log-batch",
+        "/files/x/x/tables/x",
         "/metrics",
         "/openapi.json",
         "/api/v1/channels",

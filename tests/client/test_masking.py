@@ -34,6 +34,7 @@ def test_these_names_do_not(name):
         ('{"lr": 1, "api_key": "a b"}', '{"lr": 1, "api_key": ***}'),
         ("Client(name='x', password='y')", "Client(name='x', password=***)"),
         ("uses hf_" + "a" * 30 + " here", "uses *** here"),
+        (f"--use_wandb sw_{'0a' * 32} or sw_{'aB-' * 14}c", "--use_wandb *** or ***"),
         ("Authorization: Bearer abcdefgh123", "Authorization: *** ***"),
         ("https://hooks.slack.com/services/T0/B0/x", "https://hooks.slack.com/***"),
         ("http://host:8000/a@b task-based eos_token=</s>", "http://host:8000/a@b task-based eos_token=</s>"),

@@ -11,6 +11,7 @@ import pytest
 from stepwatch.logs import LogError, read_logs
 from tests.logs.support import append, read_one, write
 from tests.support.server import clean_environment
+from tests.support.wandb import samples
 
 JOB = """
 import math, time, wandb
@@ -24,14 +25,20 @@ with launch("axes", name="brave-cat") as run:
     run.config.update({"v_max": 10})
     histogram = wandb.Histogram(np_histogram=([1, 2], [0, 1, 2]))
     run.log({"train/step": 100, "train/loss": 0.5, "nested": {"a": True}, "h": histogram, "text": "7"})
+    for size in (1, 3):
+        table = wandb.Table(["completion"], [[f"text {number}"] for number in range(size)])
+        run.log({"train/step": 100 + size, "train/texts": table})
     run.log({"train/step": 200, "train/loss": math.nan, "none": None, "long": "x" * 70_000})
     run.log({"train/kl": -math.inf, "seconds": 1.5, "gpu": 9}, step=50)
+    print("10%\\r100%\\nhub_token=hunter2")
 
 for steps, exit_code in ((range(1, 301), 3), (range(201, 401), 0)):
     second = int(time.time())
     run = launch("resumed")
     for step in steps:
         run.log({"loss": exit_code, "padding": "x" * 200}, step=step)
+        if step % 4 == 0:
+            print("step", step)
     run.finish(exit_code)
     while int(time.time()) <= second + 1:  # a launch's folder is named for its second
         time.sleep(0.05)
@@ -94,6 +101,26 @@ def test_growing_files_of_a_run_that_fails_and_is_resumed(scene, folder):
     assert statuses == [("failed", "The job exited with code 3"), ("finished", None)]
     assert scene.look() == [(step, 3 if step <= 200 else 0) for step in range(1, 401)]
     assert scene.attempts == 2
+    printed = [f"step {step}" for step in (*range(4, 301, 4), *range(204, 401, 4))]
+    assert scene.server.get(f"/runs/{scene.run['id']}/console")["lines"] == printed
+
+
+def test_tables_histograms_and_the_console_come_along_once(scene, folder):
+    [source] = files_of(folder, "axes")
+    shutil.copytree(source.parent, scene.folder / source.parent.name, symlinks=True)
+    for _ in range(2):
+        scene.look()
+        scene.restart()
+        server, run_id = scene.server, scene.run["id"]
+        assert samples(server, run_id, "completion") == {101: ["text 0"], 103: ["text 1", "text 2"]}
+        [histogram] = server.get(f"/runs/{run_id}/histograms")["histograms"]
+        assert (histogram["edges"], histogram["counts"]) == ([0, 1, 2], [1, 2])
+        assert server.get(f"/runs/{run_id}/console")["lines"] == ["100%", "hub_token=***"]
+
+
+def test_a_step_key_outranks_the_axes(folder):
+    run = read_one(*files_of(folder, "axes"), step_key="_step")
+    assert run.steps == [0, 1, 2, 3, 50]
 
 
 def test_a_cut_or_damage_costs_only_the_rest_of_its_block(folder, tmp_path):

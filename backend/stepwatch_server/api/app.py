@@ -9,7 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from stepwatch_server.alerts.notifier import Notifier
 from stepwatch_server.alerts.rulebook import RuleBook
-from stepwatch_server.api import access, health, mlflow, openapi, pages
+from stepwatch_server.api import access, health, mlflow, openapi, pages, wandb
 from stepwatch_server.api.bodies import BodyReader
 from stepwatch_server.api.replies import Problem, StrictJSON, explain_failures
 from stepwatch_server.api.routes import (
@@ -35,6 +35,7 @@ from stepwatch_server.api.services import Services
 from stepwatch_server.api.stream import EventHub
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.ingest.siblings import SiblingWatch
+from stepwatch_server.ingest.wandb.inbox import Inbox
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.settings import Settings
 from stepwatch_server.store.backfill_means import MeansBackfill
@@ -53,12 +54,13 @@ def create_app(settings: Settings, db: Database) -> FastAPI:
     """The caller closes `db` once the app has shut down."""
     rulebook = RuleBook(settings.rules)
     ingest = Ingest(db, rulebook, settings.lost_after)
-    services = Services(settings, db, rulebook, ingest, EventHub(), Indexer(db))
+    services = Services(settings, db, rulebook, ingest, EventHub(), Indexer(db), Inbox(db, ingest))
     notifier = Notifier(db, settings)
     background: list[Notifier | Ingest | Periodic] = [
         notifier,
         ingest,
         services.indexer,
+        services.wandb,
         SiblingWatch(db, rulebook, services.indexer),
         *_chores(settings, db),
     ]
@@ -93,6 +95,7 @@ def create_app(settings: Settings, db: Database) -> FastAPI:
         app.include_router(module.router, prefix="/api/v1")
     health.install(app, db, notifier)
     mlflow.install(app)
+    wandb.install(app)
     openapi.install(app)
     pages.install(app)
     explain_failures(app)

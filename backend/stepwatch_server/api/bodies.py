@@ -103,10 +103,10 @@ async def _read(scope: Scope, receive: Receive, limit: BodyLimit, share: _Share)
     kept: list[bytes] = []
     size = values = 0
     async for piece in pieces:
-        more = 0 if is_msgpack else sum(map(piece.count, (b",", b"[", b"{")))
+        more = 0 if is_msgpack or limit.values is None else sum(map(piece.count, (b",", b"[", b"{")))
         size, values = size + len(piece), values + more
         _check_size(size, limit)
-        if values > limit.values:
+        if limit.values is not None and values > limit.values:
             raise TooLarge(
                 f"the body is over this route's limit of {limit.values:,} values, "
                 "counted by its commas and opening brackets; split it up"

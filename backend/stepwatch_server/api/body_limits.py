@@ -10,7 +10,7 @@ _KIB, _MIB = 1024, 1024 * 1024
 
 class BodyLimit(NamedTuple):
     size: int  # bytes, after decompression
-    values: int  # in JSON, where a value of three bytes can take a hundred in memory
+    values: int | None  # in JSON, where a value of three bytes can take a hundred in memory
     takes_msgpack: bool = False  # whose decoding the route bounds itself
 
 
@@ -22,6 +22,10 @@ _LIMITS: dict[str, BodyLimit | None] = {
     r"(PUT|PATCH) /api/v1/runs/[^/]+": BodyLimit(8 * _MIB, 500_000),
     r"PUT /api/2\.0/mlflow-artifacts/artifacts/.*": None,
     r"\w+ /api/\d\.0/mlflow/.*": BodyLimit(MAX_BODY_BYTES, 250_000),
+    r"POST /graphql": BodyLimit(MAX_BODY_BYTES, 1_000_000),
+    # Its commas are inside its lines, whose values the route counts itself.
+    r"POST /files/.+/file_stream": BodyLimit(MAX_BODY_BYTES, None),
+    r"PUT /files/.+": None,
 }
 _DEFAULT = BodyLimit(512 * _KIB, 50_000)
 _COMPILED = [(re.compile(pattern), limit) for pattern, limit in _LIMITS.items()]

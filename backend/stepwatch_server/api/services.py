@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.api.stream import EventHub
 from stepwatch_server.ingest.service import Ingest
+from stepwatch_server.ingest.wandb.inbox import Inbox
 from stepwatch_server.settings import Settings
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.table.indexer import Indexer
@@ -21,6 +22,7 @@ class Services:
     ingest: Ingest
     hub: EventHub
     indexer: Indexer
+    wandb: Inbox
 
 
 async def _services(request: Request) -> Services:

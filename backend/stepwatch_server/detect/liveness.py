@@ -94,7 +94,7 @@ _NOT_RESUMED = Diagnosis(
 _ENDED_EARLY = Diagnosis(
     "Finished early",
     "The run reported that it had finished at step {onset}{total}.",
-    ("It may have stopped early on purpose, or crashed: MLflow reports a finish whatever ends the process.",),
+    ("It may have stopped early on purpose, or crashed: MLflow and verl report a finish in either case.",),
     ("Read the end of the job's output.",),
 )
 _STOPPED_EARLY = Diagnosis(_ENDED_EARLY.title, "The trainer chose to finish at step {onset}{total}.")

@@ -25,6 +25,7 @@ from stepwatch_server.store.transaction import Transaction
 _TICK_SECONDS = 1.0
 _BLACKOUT_SECONDS = 15  # a longer gap between ticks means that this machine was frozen or asleep
 _ACTIVE_SECONDS = 5
+_WANDB_LOST_AFTER = 90  # its client's keep-alives are 30 s apart, and its retries after an outage up to 60 s
 
 
 class _Ruling(NamedTuple):
@@ -88,6 +89,10 @@ class Clock(Periodic):
         now = time.time()
         firing = alerts.firing(tx, [run.pk]).get(run.pk, ())
         for ruling in self._rule_on(run, self._rulebook.current(tx), replay.context_of(tx, run), firing, now):
+            if ruling.is_lost and _said_it_was_preempted(run, ruling.job):
+                stop = status.Report("stopped", "Pre-empted", "preemption")
+                status.report(tx, run, ruling.job, self._rulebook.current(tx), stop, now)
+                continue
             if ruling.is_lost:
                 status.change(tx, run, ruling.job, "lost", None, now)
             lifecycle.record(tx, run, ruling.raised, now, ruling.job.earlier_pk)
@@ -121,6 +126,7 @@ class Clock(Periodic):
         now: float,
     ) -> _Ruling:
         job_pace = pace.of_run(job)
+        lost_after = max(self._lost_after, _WANDB_LOST_AFTER if run.source == "wandb" else 0)
         findings = liveness.judge_liveness(
             rules,
             context,
@@ -129,7 +135,7 @@ class Clock(Periodic):
             last_contact=job.last_seen,
             sends_heartbeats=job.sends_heartbeats,
             server_up_since=self._listening_since,
-            lost_after=self._lost_after,
+            lost_after=lost_after,
             started=job_pace.time or run.created,
             shared_for=0.0 if job.is_rival else _shared_for(run),
         )
@@ -144,7 +150,7 @@ class Clock(Periodic):
         silence = now - max(job.last_seen, self._listening_since)
         if lost_rule and lost_rule.enabled:
             return _Ruling(job, raised, cleared, "lost" in holding)
-        return _Ruling(job, raised, cleared, job.sends_heartbeats and silence >= self._lost_after)
+        return _Ruling(job, raised, cleared, job.sends_heartbeats and silence >= lost_after)
 
     def _rule_on_wait(self, run: Run, rules: RuleSet, context: RunContext, now: float) -> _Ruling:
         """A job that was stopped against its will has a while to come back."""
@@ -158,6 +164,11 @@ class Clock(Periodic):
             rules, context, step=run.step, total_steps=run.total_steps, cause=run.stop_cause, seconds=grace
         )
         return _Ruling(job, [finding] if finding else [], ends_wait=True)
+
+
+def _said_it_was_preempted(run: Run, job: Presence) -> bool:
+    """W&B's client says so beforehand, and may have no time to say more."""
+    return run.source == "wandb" and run.stop_cause == "preemption" and job.earlier_pk is None
 
 
 def _shared_for(run: Run) -> float:

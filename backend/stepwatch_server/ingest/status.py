@@ -88,7 +88,8 @@ def judge_finish(tx: Transaction, run: Run, rules: RuleSet, now: float, is_delib
         replay.context_of(tx, run),
         step=run.step,
         total_steps=run.total_steps,
-        is_deliberate=is_deliberate or run.sends_heartbeats,
+        # Our client tells a crash from a finish. W&B's passes on whatever the trainer says.
+        is_deliberate=is_deliberate or (run.sends_heartbeats and run.source != "wandb"),
     )
     if finding and run.source != "import":
         lifecycle.record(tx, run, [finding], now)

@@ -12,7 +12,7 @@ from stepwatch_server.store.schema.runs import attempts, run_details, runs
 from stepwatch_server.store.transaction import Reader, Transaction
 
 Status = Literal["running", "finished", "failed", "stopped", "lost"]
-Source = Literal["client", "rest", "import", "watch", "mlflow", "demo"]
+Source = Literal["client", "rest", "import", "watch", "mlflow", "wandb", "demo"]
 
 DEFAULT_PROJECT = "default"
 QUIET_SOURCES = ("import", "demo")  # their runs notify nobody

@@ -40,7 +40,7 @@ def create(tx: Transaction, name: str, scope: Scope, now: float) -> str:
     """The new token's secret, which cannot be had again."""
     if any(token.name == name and token.revoked is None for token in listed(tx)):
         raise Conflict(f"there is a token named {name!r} already; revoke it, or choose another name")
-    secret = f"sw_{secrets.token_urlsafe(32)}"
+    secret = f"sw_{secrets.token_hex(32)}"  # with no dash, so that W&B's client takes it as a key
     tx.execute(tokens.insert(), {"name": name, "scope": scope, "digest": digest_of(secret), "created": now})
     return secret
 

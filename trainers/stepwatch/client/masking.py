@@ -36,7 +36,7 @@ _SECRET_SHAPES = re.compile(
     r"""
       \b(?: hf_[A-Za-z0-9]{20,} | sk-[A-Za-z0-9_-]{20,} | gh[pousr]_[A-Za-z0-9]{20,} | github_pat_\w{20,}
           | glpat-[\w-]{20,} | xox[abeprs]-[A-Za-z0-9-]{10,} | (?:AKIA|ASIA)[A-Z0-9]{16} | AIza[\w-]{35}
-          | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+ )
+          | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+ | sw_(?:[0-9a-f]{64}|(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])) )
     | (?<=hooks\.slack\.com/)\S+
     | (?<=[Bb]earer\ )[\w.~+/=-]{8,}
     | -----BEGIN[A-Z ]{0,20}PRIVATE\ KEY-----[^-]*(?:-----END[A-Z ]{0,20}PRIVATE\ KEY-----)?

@@ -113,7 +113,9 @@ class RunReader:
         for paths in [group.paths] if group.kind is Kind.TEXT else [(path,) for path in group.paths]:
             if paths not in self._streams:
                 stem = stem_of(group.home if group.kind is Kind.TEXT else paths[0])
-                sink = Sink(stem, self._options, self.facts, group.line_names.get(paths[0], ""))
+                sink = Sink(
+                    stem, self._options, self.facts, group.line_names.get(paths[0], ""), paths[0].parent
+                )
                 self._streams[paths] = _Stream(paths, sink, self._on_read)
 
     def _merged(self, final: bool) -> Iterator[tuple[Entry, Sink]]:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepwatch.client.text import clean_name
@@ -83,7 +84,10 @@ class Facts:
 class Sink:
     """Collects one file's entries until they are taken."""
 
-    def __init__(self, stem: str, options: Options, facts: Facts, line_name: str = "") -> None:
+    def __init__(
+        self, stem: str, options: Options, facts: Facts, line_name: str = "", folder: Path | None = None
+    ) -> None:
+        self.folder = folder  # the file's, for a format that points to other files
         self.stem = stem
         self.line_name = line_name  # "before", in the file that add_scalars made for reward/before
         self.options = options

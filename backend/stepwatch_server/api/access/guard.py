@@ -20,6 +20,8 @@ from stepwatch_server.store.tokens import Token
 COOKIE = "stepwatch_session"
 
 _MLFLOW_CODES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 503: "TEMPORARILY_UNAVAILABLE"}
+# W&B's client refuses a key with fewer than 40 characters after its first dash, as older tokens may have.
+_WANDB_KEY_PREFIX = "sw-"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 _SET_PUBLIC_URL = "behind a proxy, set STEPWATCH_PUBLIC_URL to the address that browsers use"
 
@@ -29,8 +31,11 @@ class _Refusal(NamedTuple):
     detail: str
 
     def reply(self, path: str) -> Response:
-        for_mlflow = {"error_code": _MLFLOW_CODES[self.status], "message": self.detail}
-        body = for_mlflow if policy.is_mlflow(path) else {"detail": self.detail}
+        body: dict[str, object] = {"detail": self.detail}
+        if policy.is_mlflow(path):
+            body = {"error_code": _MLFLOW_CODES[self.status], "message": self.detail}
+        elif policy.is_wandb(path):
+            body = {"errors": [{"message": self.detail}]}
         return JSONResponse(body, self.status, _HEADERS.get(self.status))
 
 
@@ -119,9 +124,10 @@ def _credential(headers: Headers, path: str) -> Credential | None:
     if scheme.lower() == "bearer":
         return Credential(value.strip())
     # Elsewhere Basic is left to a proxy's own sign-in: browsers send it unasked, as they do a cookie.
-    if scheme.lower() == "basic" and policy.is_mlflow(path):
+    if scheme.lower() == "basic" and (policy.is_mlflow(path) or policy.is_wandb(path)):
         try:
-            return Credential(base64.b64decode(value).decode().partition(":")[2])
+            password = base64.b64decode(value).decode().partition(":")[2]
+            return Credential(password.removeprefix(_WANDB_KEY_PREFIX) if policy.is_wandb(path) else password)
         except ValueError:
             return None
     if cookie := cookie_parser(headers.get("cookie", "")).get(COOKIE):

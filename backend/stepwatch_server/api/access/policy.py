@@ -9,7 +9,10 @@ SESSION = "/api/v1/session"
 EVENT_STREAM = "/api/v1/events"
 
 # The dashboard's files hold no data, and must load for anyone to sign in.
-_SHELL = re.compile(r"/|/runs/[^/]+|/compare|/alerts|/rules|/settings|/favicon\.ico|/static/.+")
+_SHELL = re.compile(
+    r"/|/runs/[^/]+|/compare|/alerts|/rules|/settings|/favicon\.ico|/static/.+"
+    r"|/stepwatch-[^/]+/[^/]+(/runs/[^/]+)?"  # the links that W&B's client prints
+)
 _INGEST = re.compile(r"POST /api/v1/runs/[^/]+/(points|heartbeat|recoveries|media)|PUT /api/v1/runs/[^/]+")
 _OPERATOR = re.compile(
     r"POST /api/v1/(incidents/[^/]+/[^/]+|pages/dismiss|silences|views|runs/[^/]+/requests|rules/backtest)"
@@ -18,6 +21,8 @@ _OPERATOR = re.compile(
 )
 _ANNOTATE = re.compile(r"POST /api/v1/runs/[^/]+/events")
 _RESUME = re.compile(r"(GET|HEAD) /api/v1/runs/[^/]+/checkpoints")
+# There is no such route. W&B's client keeps sending its telemetry here unless it is told so.
+_WANDB_TELEMETRY = "/sdk/otel/"
 _MLFLOW = re.compile(r"/api/\d\.0/mlflow(-artifacts)?/")
 
 
@@ -33,6 +38,10 @@ def is_mlflow(path: str) -> bool:
     return _MLFLOW.match(path) is not None
 
 
+def is_wandb(path: str) -> bool:
+    return path == "/graphql" or path.startswith("/files/")
+
+
 def scopes_allowed(method: str, path: str) -> tuple[Scope, ...] | None:
     """The least first. None for the routes that are open to anyone; the probes never get this far."""
     request = f"{method} {path}"
@@ -40,9 +49,9 @@ def scopes_allowed(method: str, path: str) -> tuple[Scope, ...] | None:
         return "ingest", "operator", "admin"
     if _RESUME.fullmatch(request):
         return "ingest", "read", "operator", "admin"
-    if _INGEST.fullmatch(request) or is_mlflow(path):
+    if _INGEST.fullmatch(request) or is_mlflow(path) or is_wandb(path):
         return "ingest", "admin"
-    if path == SESSION or is_shell(method, path):
+    if path == SESSION or is_shell(method, path) or path.startswith(_WANDB_TELEMETRY):
         return None
     if is_read(method):
         return "read", "operator", "admin"

@@ -11,6 +11,7 @@ from stepwatch.client.masking import MASK, is_secret, mask_text
 from stepwatch.wire import Batch, Row, frames_of
 from stepwatch_server.api.mlflow.protocol import Metric, Pair
 from stepwatch_server.ingest.editing import Edit
+from stepwatch_server.ingest.totals import total_steps_in
 from stepwatch_server.store import experiments
 from stepwatch_server.store.runs import Details, Run, Status
 
@@ -29,8 +30,6 @@ _RUN_NAME = "mlflow.runName"
 _NOTE = "mlflow.note.content"
 _SYSTEM_TAG = re.compile(r"mlflow\..+", re.DOTALL)
 _ENVIRONMENT_NAMES = {"mlflow.source.git.commit": "git_commit", "mlflow.source.name": "command"}
-# Transformers' name, those of plain loops, and verl's, which is nested.
-_TOTAL_STEPS = re.compile(r"max_steps|total_steps|max_train_steps|(.*[/.])?total_training_steps")
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
 
@@ -57,12 +56,11 @@ def edit_of(params: Iterable[Pair] = (), tags: Iterable[Pair] = (), name: str | 
     texts = {tag.key: _masked(tag.key, tag.value) for tag in tags}
     tagged_name, notes = texts.pop(_RUN_NAME, None), texts.pop(_NOTE, None)
     system = {key: texts.pop(key) for key in list(texts) if _SYSTEM_TAG.fullmatch(key)}
-    totals = (value for key, value in config.items() if _TOTAL_STEPS.fullmatch(key))
     return Edit(
         source="mlflow",
         name=(name or tagged_name or "")[: limits.MAX_NAME_LENGTH] or None,
         notes=notes and notes[: limits.MAX_TEXT_LENGTH],
-        total_steps=next((total for total in totals if type(total) is int and total > 0), None),
+        total_steps=total_steps_in(config.items()),
         config=config,
         labels=texts,
         environment={_ENVIRONMENT_NAMES.get(key, key): value for key, value in system.items()},

@@ -62,9 +62,10 @@ _MESSAGES = {
     "History": {"item": (1, "*Item")},
     "Config": {"update": (1, "*Item")},
     "Item": {"key": (1, "bytes"), "nested_key": (2, "*bytes"), "value_json": (16, "bytes")},
-    "Output": {"output_type": (1, "int32"), "line": (3, "bytes")},
+    "Output": {"output_type": (1, "int32"), "timestamp": (2, "Timestamp"), "line": (3, "bytes")},
     "Metric": {"name": (1, "bytes"), "glob_name": (2, "bytes"), "step_metric": (4, "bytes")},
-    "Run": {"config": (4, "Config"), "display_name": (8, "bytes")},
+    "Run": {"config": (4, "Config"), "display_name": (8, "bytes"), "start_time": (17, "Timestamp")},
+    "Timestamp": {"seconds": (1, "int64")},
     "Exit": {"exit_code": (1, "int32")},
 }
 
