@@ -171,6 +171,7 @@ SEEDS = [
     b"info,config,training_iteration,timestamp\n\"{'a': {'b': nan}}\",\"{'lr': 1}\",1,1700000000\n",
     b"Epoch [1/2], Step [1/9], Loss: 0.5 | tps: 1,200K\n[rank1]: iter 2: val loss nan, dt 3.5ms\n" * 2,
     b"Epoch 1/2\n9/9 [===] - loss: 0.5\nEpoch 2/2\n9/9 [===] - loss: tensor(0.25)\nLoss at step 3: 1\n",
+    b"".join(b"%d | loss 0.5\nTrain: 1 [%d/9] [1, 2] loss 2.5\n" % (step, step) for step in range(6)),
     b'{"nbformat": 4, "cells": [{"outputs": [{"name": "stdout", "text": "it 1 loss 1\\nit 2 loss 2"}]}]}',
     b"".join(b'{"step":%d,"loss":%s}\n' % (step, b"null" if step > 5 else b"1") for step in range(8)),
     b"1,1000,0.5\n2,2000,0.25\n",

@@ -11,6 +11,8 @@ from tests.logs.support import read_one, write
 LINES = {
     "step {n} loss 0.5": {"loss": 0.5},
     "[step {n}] loss=0.5, lr=3e-4": {"loss": 0.5, "lr": 3e-4},
+    "i={n} loss=0.5": {"loss": 0.5},
+    "INFO scripts/train.py:232 step:{n} pe\u0301rdida:2 loss:0.5": {"p\u00e9rdida": 2, "loss": 0.5},
     "Iteration {n}, loss = 0.5": {"loss": 0.5},
     "Loss after iteration {n}: 0.5": {"Loss": 0.5},
     "Episode {n}\tAverage Score: -12.5": {"Average Score": -12.5},
@@ -64,6 +66,39 @@ LINES = {
 def test_a_kind_of_line(read, line):
     run = read("Starting\n" + "".join(line.replace("{n}", str(n)) + "\n" for n in (1, 2, 3)))
     assert run.rows == [(n, LINES[line]) for n in (1, 2, 3)]
+
+
+UNNAMED = {
+    "{n} | loss 0.5 | lr 1e-3 | 312.40ms": {"loss": 0.5, "lr": 1e-3},
+    "[1,  {n}] loss: 0.5": {"loss": 0.5, "epoch": 1},
+    "2025-05-01 10:00:00 INFO [{n}/90] loss 0.5": {"loss": 0.5},
+    "[0/5][{n}/90]\tLoss_D: 0.5": {"Loss_D": 0.5, "epoch": 0},
+    "05/01 10:00:00 - INFO - Epoch(train) [1][ {n}/90]  loss: 0.5": {"loss": 0.5, "epoch": 1},
+    "Train: 2 [  {n}/90 (  1%)]  Loss: 0.5 (6.9)  3200.5/s  (9.5/s)": {"Loss": 0.5, "epoch": 2},
+    "loss: 0.5  [   {n}/60000]": {"loss": 0.5},
+}
+
+
+@pytest.mark.parametrize("line", UNNAMED)
+def test_a_counter_without_a_name(read, line):
+    run = read("Starting\n" + "".join(line.replace("{n}", str(n)) + "\n" for n in range(1, 8)))
+    assert run.rows == [(n, UNNAMED[line]) for n in range(1, 8)]
+    assert "name no step" in run.notes
+
+
+def test_unnamed_counters_go_with_headings_and_with_named_evaluations(read):
+    epochs = "".join(f"Epoch {e}\n-----\nloss: 0.{e}1 [1/2]\nloss: 0.{e}2 [2/2]\n" for e in (1, 2))
+    assert series(read(epochs)) == [(1, 0.11), (2, 0.12), (3, 0.21), (4, 0.22)]
+    run = read("step 0: train loss 9.5, val loss 9.5\n" + losses(range(1, 9), "{} | loss {}"))
+    assert (run.steps, run.rows[0][1]["val loss"]) == (list(range(9)), 9.5)
+
+
+def test_a_process_id_or_an_evaluations_batch_is_no_step(read):
+    with pytest.raises(LogError, match="no metrics"):
+        read("Starting\n" + "".join(f"[4242] loss {1 / n}\n" for n in range(1, 9)))
+    assert read("".join(f"Epoch {n}\n[4242] loss {1 / n}\n" for n in (1, 2, 3))).steps == [1, 2, 3]
+    tested = "".join(f"[{n}/9] loss {1 / n}\nTest: [1/2] loss {n}\n" for n in (1, 2, 3))
+    assert series(read(tested)) == [(n, 1 / n) for n in (1, 2, 3)]
 
 
 def losses(steps, form="step {} | loss {}"):

@@ -1,6 +1,7 @@
 """Takes a printed line apart into its counters and its named numbers, whoever printed it."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from stepwatch.logs.values import plain_name, time_of
 _MAX_LENGTH = 4096
 _MAX_NAME_WORDS = 4
 _STEP = "step"
-_STEP_WORDS = frozenset({"iteration", "iter", "itr", "it", "update", "numupdates", "batch", "batchidx"})
+_STEP_WORDS = frozenset({"iteration", "iter", "itr", "it", "i", "update", "numupdates", "batch", "batchidx"})
 _EPOCH_WORDS = {
     "epoch": "epoch",
     "ep": "epoch",
@@ -28,7 +29,7 @@ _VALUE = re.compile(
     (?P<number>[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+)(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?
         |[-+]?(?:nan|inf(?:inity)?)(?=ms|[^a-z]|$))
     (?:\ {0,6}(?:/|of)\ {0,8}(?P<total>\d[\d,]{0,20}(?<!,)))?
-    (?P<unit>%|[^\W\d_]{1,4}(?:/[a-z]{1,6})?(?![^\W\d])|\ (?:ms|s|secs?|seconds|min|[KMG]i?B)(?![\w/]))?
+    (?P<unit>%|/s\b|[^\W\d_]{1,4}(?:/[a-z]{1,6})?(?![^\W\d])|\ (?:ms|s|secs?|seconds|min|[KMG]i?B)(?![\w/]))?
     (?![.:,/-]?\d|\w)""",
     re.IGNORECASE | re.VERBOSE | re.ASCII,
 )
@@ -44,6 +45,7 @@ _VALUE_AT_STEP = re.compile(
 )
 _ERROR_OR_CODE = re.compile(r"[a-z](?:Error|Exception|Warning): [^\d\s]|:\d?\d?,?\.\d\d?[efg%]\}")
 _RETELLING = re.compile(r"(?<![a-z])(sav(ed?|ing)|checkpoint|resum|load|restor|best|stopping)", re.IGNORECASE)
+_LOG_LEVEL = re.compile(r"|.*\b(?:INFO|DEBUG)")
 _NOT_A_COUNTER = re.compile(r"(?i)(?<![a-z])(per|max|warmup|every|each|save|log|eval|start|lr)[ _-]$")
 
 
@@ -57,6 +59,7 @@ class Counter(NamedTuple):
 class Line:
     counters: dict[str, Counter] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
+    unnamed: list[Counter] = field(default_factory=list)  # as in "[2, 100] loss" and "100 | loss"
     time: float | None = None
     rank: str | None = None
     stray_words: int = 0  # words that name no number
@@ -66,7 +69,7 @@ def parse_line(text: str, step_key: str | None = None) -> Line | None:
     """None for an error, source code, and a line that recalls an earlier step. A bar's values are stale."""
     if len(text) > _MAX_LENGTH or _ERROR_OR_CODE.search(text):
         return None
-    line = Line()
+    line, text = Line(), unicodedata.normalize("NFC", text)  # an accent that stands apart would end a name
     if "<" in text:
         text = _PROGRESS_BAR.split(text)[-1]  # a print may follow a bar on its line
     if bar := _KERAS_BAR.match(text):
@@ -96,13 +99,33 @@ class _Scan:
     def through(self, text: str) -> Line | None:
         end = 0
         for value in _VALUE.finditer(text):
-            label = _label_of(text[end : value.start()][-200:], self._step_key)
-            end = value.end()
+            gap, end = text[end : value.start()], value.end()
+            label = _label_of(gap[-200:], self._step_key)
             if label.is_retelling and not self._line.metrics:
                 return None
-            self._take(label, value)
+            if self._is_unnamed_counter(gap, label, value):
+                self._take_unnamed(value)
+            else:
+                self._take(label, value)
         self._line.stray_words += len(re.findall(r"[^\W\d]{3,}", text[end:]))
         return self._line
+
+    def _is_unnamed_counter(self, gap: str, label: "_Label", value: re.Match[str]) -> bool:
+        if self._follows_epoch or value["unit"] or not re.fullmatch(r"\d{1,18}", value["number"]):
+            return False
+        if label.section or self._section or not _LOG_LEVEL.fullmatch(label.name):
+            return False  # an evaluation counts its own batches
+        if gap.rstrip().endswith("[") or (gap.strip() == "," and self._line.unnamed):
+            return bool(value["total"]) or not self._line.metrics
+        is_first = not value.string[: value.start()].strip()
+        return is_first and value.string[value.end() :].lstrip().startswith("|")
+
+    def _take_unnamed(self, value: re.Match[str]) -> None:
+        line = self._line
+        if list(line.metrics) == ["Train"] and line.metrics["Train"].is_integer():  # "Train: 3 [100/1251]"
+            line.unnamed.append(Counter("", int(line.metrics.pop("Train")), None))
+        total = int(value["total"].replace(",", "")) if value["total"] else None
+        line.unnamed.append(Counter("", int(value["number"]), total))
 
     def _take(self, label: "_Label", value: re.Match[str]) -> None:
         line, name = self._line, label.name
@@ -111,6 +134,8 @@ class _Scan:
         line.stray_words += label.stray_words
         if label.section is not None:
             self._section = label.section
+        if value["total"] and HELD_OUT_WORD.fullmatch(name):  # as in "Test: [10/196]"
+            self._section = _phase_in(name) or ""
         if label.phase is not None:
             self._phase = label.phase
         # As in "Epoch: [3][100/5000]".
@@ -120,7 +145,7 @@ class _Scan:
             total = int(value["total"].replace(",", "")) if value["total"] else None
             whole = int(digits) if digits.isdigit() and len(digits) < 20 and number > 2**53 else int(number)
             self._count(Counter(counter, whole, total), name)
-        elif name and not value["total"]:
+        elif name and not value["total"] and not name.endswith(".py"):  # which has a line's number
             prefix = self._section or (self._phase if is_outcome(name) else "")
             name = (
                 counter

@@ -12,7 +12,7 @@ _MAX_HELD_LINES = 64
 _MAX_SHAPES = 256
 # Ranks that buffer their output print in blocks, so a line's copy may come much later.
 _REMEMBERED_LINES = 2048
-_SIGHTINGS_WITHOUT_OUTCOME = 5
+_SIGHTINGS_IN_DOUBT = 5  # of lines without an outcome, or whose step is a guess
 
 _Shape = tuple[tuple[str, ...], tuple[str, ...]]
 
@@ -28,6 +28,7 @@ class StepLines:
         self._held: deque[tuple[int, Line, bool]] = deque(maxlen=_MAX_HELD_LINES)
         self._sightings: dict[_Shape, list[tuple[int, ...]]] = {}
         self._regular: set[_Shape] = set()
+        self._guessed: set[tuple[str, ...]] = set()  # the names in lines whose counters had none
         self._heading: dict[str, Counter] = {}  # from a line such as "Epoch 2/10", for the lines below it
         self._has_steps = False
         self._names: set[str] = set()
@@ -39,9 +40,15 @@ class StepLines:
         self._is_after_traceback |= "Traceback (most recent call last)" in text
         line = parse_line(text, self._sink.options.step_key)
         has_own_step = bool(line and line.counters)
+        is_guess = bool(line and self._name_counters(line))
         if line is None or not self._place(line):
             return
-        is_regular = self._is_regular(line)
+        is_regular = self._is_regular(line, is_guess and not line.counters["step"].total)
+        if is_guess and is_regular:
+            self._guessed.add(tuple(line.metrics))
+            self._sink.facts.note(
+                "guess", "its lines name no step, so the number that counts up is taken for it"
+            )
         if self._is_after_traceback and not (is_regular or (has_own_step and not self.is_sure)):
             return  # quoted code, such as `loss = 0`
         self._is_after_traceback = False
@@ -59,6 +66,19 @@ class StepLines:
         if not self._sink.options.discovered:
             self._release()
 
+    def _name_counters(self, line: Line) -> bool:
+        """Where no step is named, the last unnamed counter is the step, and one before it the epoch."""
+        if line.counters or not line.unnamed or not _has_outcome(line):
+            return False
+        found = zip(("step", "epoch"), reversed(line.unnamed), strict=False)
+        counters = {name: counter._replace(name=name) for name, counter in reversed(list(found))}
+        if self.is_sure and tuple(line.metrics) not in self._guessed:
+            return False
+        if self._heading and not counters["step"].total:
+            return False  # more likely a rank or a process id
+        line.counters = counters
+        return True
+
     def _place(self, line: Line) -> bool:
         """Gives the line the counters of its heading. False unless it may hold metrics."""
         if not line.metrics:
@@ -75,7 +95,7 @@ class StepLines:
         line.counters = self._heading
         return bool(self._heading or self.is_sure) and _has_outcome(line) and not line.stray_words
 
-    def _is_regular(self, line: Line) -> bool:
+    def _is_regular(self, line: Line, is_doubtful: bool) -> bool:
         shape = _shape_of(line)
         if shape in self._regular or not line.counters:
             return shape in self._regular
@@ -92,7 +112,7 @@ class StepLines:
             seen.append(place)
         else:
             seen[-1] = place
-        if len(seen) >= (2 if _has_outcome(line) else _SIGHTINGS_WITHOUT_OUTCOME):
+        if len(seen) >= (2 if _has_outcome(line) and not is_doubtful else _SIGHTINGS_IN_DOUBT):
             if len(self._regular) < _MAX_SHAPES:
                 self._regular.add(shape)
             return True
