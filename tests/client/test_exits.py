@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 import textwrap
@@ -110,6 +111,19 @@ def test_sigterm_flushes_and_still_ends_the_process(ending):
     status, reason, output = ending(TERMINATE + "print('survived')", expect=-signal.SIGTERM)
     assert (status, reason) == ("stopped", "Received SIGTERM")
     assert "survived" not in output
+
+
+@pytest.mark.parametrize(
+    ("before", "code"), [("", -signal.SIGTERM), ("signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))", 1)]
+)
+def test_a_second_sigterm_does_not_cut_the_report_short(ending, tmp_path, monkeypatch, before, code):
+    scontrol = tmp_path / "scontrol"
+    scontrol.write_text("#!/bin/sh\nmkdir asked && kill $PPID $$\necho JobId=7 Reason=TimeLimit\n")
+    scontrol.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    reason = "Received SIGTERM: the job reached its time limit"
+    assert ending(TERMINATE, before, expect=code)[:2] == ("stopped", reason)
 
 
 def test_an_earlier_sigterm_handler_runs_and_may_go_on_logging(ending):

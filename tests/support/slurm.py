@@ -142,7 +142,8 @@ class Slurm:
     def hasten(self, job):
         """Spare a requeued job the two minutes that Slurm makes it wait."""
         self.wait_for_state(job, "PENDING")
-        self.run("scontrol", "update", f"jobid={job}", "starttime=now")
+        # Not at once: the node refuses a job's credential in the second in which it revoked the last.
+        self.run("scontrol", "update", f"jobid={job}", "starttime=now+2")
 
     def clear(self):
         """End every job of this cluster."""

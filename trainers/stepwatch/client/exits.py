@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, NoReturn, Protocol
 
@@ -88,11 +88,29 @@ def if_uncaught(error: BaseException, correct: Callable[[Ending], None]) -> None
     del _corrections[:-16]
 
 
+@contextlib.contextmanager
+def sigterm_deferred() -> Iterator[None]:
+    """A process often gets two: Slurm signals all of a job, and a launcher in it passes its own on."""
+    handler = signal.getsignal(signal.SIGTERM)
+    if not (_is_main_thread() and callable(handler)):
+        yield
+        return
+    received: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+        if received:
+            signal.raise_signal(signal.SIGTERM)
+
+
 def _expect_in_all(ending: Ending) -> None:
     for run in _open.copy():
         run._expect_ending(ending)
 
 
+@sigterm_deferred()
 def _finish_all(ending: Ending | None) -> None:
     runs = _open.copy()
     for run in runs:

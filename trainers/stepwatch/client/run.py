@@ -333,6 +333,7 @@ class Run:
 
     # The rest serves exits.py.
 
+    @exits.sigterm_deferred()
     def _begin_finish(self, ending: Ending | None, timeout: float = _FINISH_SECONDS, **more: object) -> None:
         if self._finished:
             return

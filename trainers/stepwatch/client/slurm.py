@@ -1,12 +1,14 @@
 """What Slurm says about this process: the step that it is a task of, and why its job is being stopped."""
 
 import os
+import signal
 import subprocess
 import time
 
 from stepwatch.wire import StopCause
 
 _ANSWER_SECONDS = 2.0
+_TRIES = 4  # each further SIGTERM to the job ends `scontrol` too
 _WARNING_SECONDS = 600  # `sbatch --signal=TERM@N` warns of the time limit some minutes ahead
 
 
@@ -47,13 +49,16 @@ def explain_signal() -> tuple[StopCause, str] | None:
 def _job_record() -> dict[str, str]:
     """Empty outside Slurm, in a container without its commands, and when the controller is slow."""
     try:
-        shown = subprocess.run(
-            ["scontrol", "show", "job", os.environ["SLURM_JOB_ID"]],
-            env={**os.environ, "SLURM_TIME_FORMAT": "%s"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_ANSWER_SECONDS,
-        )
+        for _ in range(_TRIES):
+            shown = subprocess.run(
+                ["scontrol", "show", "job", os.environ["SLURM_JOB_ID"]],
+                env={**os.environ, "SLURM_TIME_FORMAT": "%s"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_ANSWER_SECONDS,
+            )
+            if shown.returncode != -signal.SIGTERM:
+                break
     except (KeyError, OSError, subprocess.SubprocessError):
         return {}
     # The first of each: an array's other tasks, and the user's own text, come later.
