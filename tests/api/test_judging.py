@@ -149,3 +149,17 @@ def test_a_hang_before_the_first_step_warns_until_steps_come(start_server, tmp_p
     for step in range(2):
         server.log("a", [(step, {"x": 1})])
     wait_for(lambda: server.alerts("a")[-1]["state"] == "resolved", "the warning to end")
+
+
+@pytest.mark.parametrize("order", [(0, 3), (3, 0)])
+def test_another_ranks_nan_loss_leads_the_incident_and_not_the_spoilt_gradient(server, run_id, order):
+    def metrics(rank, step):
+        broken = {"grad_norm": math.nan} | ({"loss": math.nan} if rank == 3 else {})
+        return {"loss": 0.1, "grad_norm": 0.5, "kl": 0.02, "reward": 0.5} | (broken if step >= 50 else {})
+
+    for steps in (range(50), range(50, 60)):
+        for rank in order:
+            server.log(run_id, [(step, metrics(rank, step)) for step in steps], rank=rank)
+    [incident] = server.get("/incidents", run=run_id)["incidents"]
+    lead = incident["alerts"][0]
+    assert (lead["rule"], lead["metric"], lead["rank"]) == ("nonfinite", "loss", 3)

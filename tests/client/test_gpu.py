@@ -9,7 +9,7 @@ import pynvml
 import pytest
 import torch
 
-from stepwatch.client import cuda, gpu, lane
+from stepwatch.client import cuda, exits, gpu, lane
 from tests.support.client import events, points
 from tests.support.waiting import wait_for
 
@@ -94,6 +94,18 @@ def test_a_hung_gpu_costs_only_its_own_values(live, init, slow_gpu, monkeypatch)
     assert live.get(f"/runs/{run.id}")["status"] == "finished"
 
 
+def test_a_crash_report_overtakes_rows_whose_values_never_land(live, init, slow_gpu, monkeypatch):
+    monkeypatch.setattr(lane, "DEVICE_PATIENCE_SECONDS", 600)
+    run = init()
+    run.log({"loss": torch.ones(())}, step=5)
+    run._expect_ending(exits.ending_of(RuntimeError("CUDA error: device-side assert triggered")))
+    wait_for(lambda: live.api.get(f"/runs/{run.id}").json().get("status") == "failed", "the crash report")
+    assert "device-side assert" in live.get(f"/runs/{run.id}")["status_reason"]
+    assert points(live, run.id, "loss") == []
+    slow_gpu.land()
+    wait_for(lambda: points(live, run.id, "loss") == [(5, 1.0)], "the row that was overtaken")
+
+
 def test_a_slot_made_in_inference_mode_is_reused_outside_it():
     scalars = {str(index): torch.tensor(math.pi, dtype=torch.float64) for index in range(17)}
     with torch.inference_mode():
@@ -171,6 +183,32 @@ def test_one_unreachable_gpu_does_not_stop_the_others(live, init, nvml, monkeypa
     sample = one_sample(live, init, nvml)
     assert (sample["gpu/0/lost"], sample["gpu/1/utilization"]) == (1, 91)
     assert not any(name.startswith("gpu/2") for name in sample)
+
+
+@pytest.mark.parametrize("local_rank", [0, 1])
+@pytest.mark.parametrize(
+    ("reading", "metric", "said"),
+    [
+        (lambda: 2, "errors", "GPU 1 had 2 uncorrected ECC errors"),
+        (lambda: refuse(pynvml.NVML_ERROR_GPU_IS_LOST), "lost", "GPU 1 is lost"),
+    ],
+    ids=["ECC", "lost"],
+)
+def test_a_fault_since_the_last_sample_is_reported_with_the_failure(
+    live, init, nvml, monkeypatch, reading, metric, said, local_rank
+):
+    monkeypatch.setenv("LOCAL_RANK", str(local_rank))
+    monkeypatch.setattr(gpu, "SAMPLE_SECONDS", 600)
+    read = []
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetTotalEccErrors", lambda card, *_: read.append(card) or 0)
+    run = init(gpu_metrics=True)
+    run.log({"loss": 1.0}, step=7)
+    wait_for(lambda: len(read) == 3, "the first sample")
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetTotalEccErrors", lambda card, *_: reading() if card == 1 else 0)
+    with pytest.raises(RuntimeError), run:
+        raise RuntimeError("CUDA error")
+    assert live.get(f"/runs/{run.id}")["status_reason"].startswith(f"RuntimeError: CUDA error ({said}")
+    assert points(live, run.id, f"gpu/1/{metric}")[-1] == (7, 2 if metric == "errors" else 1)
 
 
 def test_an_older_driver_gives_the_temperature_its_own_way(live, init, nvml, monkeypatch):
