@@ -2,6 +2,7 @@
 
 import pytest
 
+from stepwatch_server.detect.liveness import KILLS_COUNTED_FOR
 from stepwatch_server.ingest import judging
 from tests.faults.world import GRACE, LOST_AFTER, TICK
 
@@ -76,6 +77,44 @@ def test_a_job_that_was_killed_and_requeued_is_no_rival(world):
     assert (world.firing(), world.paged(), second.beat()["warnings"]) == ([], [], [])
     assert [(alert["rule"], alert["ending"]) for alert in world.alerts()] == [("nonfinite", "restarted")]
     assert world.values() == [1.0] * 40 + [0.9] * 20
+
+
+def test_a_job_that_is_killed_and_relaunched_too_fast_to_turn_lost_pages_as_one_loop(world):
+    def relaunch(times):
+        for _ in range(times):
+            job = world.launch()
+            job.log(5)
+            world.tick(alive=[job])
+        world.tick(SILENCE, alive=[job])
+        return job
+
+    relaunch(3)
+    assert world.paged() == []
+    job = relaunch(1)
+    assert world.paged() == ["kill_loop"]
+    assert "3 launches went silent" in world.alerts()[0]["message"]
+    world.restart()
+    world.tick(SILENCE, alive=[job])
+    assert [alert["state"] for alert in world.alerts()] == ["firing"]
+
+    job = relaunch(20)
+    assert world.paged() == ["kill_loop"] * 2
+    assert len(world.call("GET", "/incidents")["incidents"]) == 1
+    world.now += KILLS_COUNTED_FOR - TICK
+    job.log(5)
+    world.restart()
+    world.tick(SILENCE, alive=[job])
+    assert world.firing() == []
+
+
+def test_launches_that_say_how_they_end_or_live_side_by_side_are_no_kill_loop(world):
+    for _ in range(4):
+        world.launch().end("stopped", stop_cause="preemption")
+    jobs = [world.launch() for _ in range(4)]
+    world.restart(downtime=100)
+    world.tick()
+    world.tick(2 * SILENCE, alive=jobs)
+    assert world.paged() == []
 
 
 def test_a_crash_that_the_restart_overtakes_is_told_and_over(world):

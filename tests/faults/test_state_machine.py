@@ -6,6 +6,7 @@ nobody. A failure prints the story that led to it.
 
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass
 
 import pytest
@@ -34,6 +35,7 @@ class Story:
         self.spools = []
         self.silences = []
         self.failures = []
+        self.kills = Counter()
         self.alarms = {run: list(ALARMS) for run in SICK}
         for run in (*SICK, HEALTHY):
             self.launch(run)
@@ -133,8 +135,11 @@ class Story:
 
     def requeue(self):
         if job := self.pick([*SICK, HEALTHY], ends=True):
-            if self.rng.random() < 0.5:
+            # A third kill would make a loop of them, and the run no longer healthy.
+            if self.rng.random() < 0.5 or (job.run == HEALTHY and self.kills[job.run] == 2):
                 job.end("stopped", stop_cause="preemption")
+            else:
+                self.kills[job.run] += 1
             self.world.now += 2
             self.launch(job.run)
 

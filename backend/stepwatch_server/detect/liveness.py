@@ -1,5 +1,6 @@
 """Judges whether a run is alive and moving. Every time is an argument, in Unix seconds."""
 
+from collections.abc import Sequence
 from statistics import median
 
 import msgspec
@@ -11,6 +12,7 @@ from stepwatch_server.detect.episodes import write_finding
 from stepwatch_server.detect.finding import Finding, Severity
 from stepwatch_server.detect.liveness_rules import (
     EndedEarly,
+    KillLoop,
     Lost,
     NoProgress,
     NotResumed,
@@ -22,7 +24,7 @@ from stepwatch_server.detect.liveness_rules import (
 from stepwatch_server.detect.rules import Rule, RuleSet
 
 # The rules whose findings `judge_liveness` returns.
-RUNNING_RULES = ("lost", "quiet", "no_progress", "slowdown", "shared_id")
+RUNNING_RULES = ("lost", "kill_loop", "quiet", "no_progress", "slowdown", "shared_id")
 ENDING_RULES = ("run_failed", "not_resumed", "ended_early")
 PRESENCE_RULES = (*RUNNING_RULES, *ENDING_RULES)
 # Every rule that the server judges outside the engine.
@@ -36,6 +38,8 @@ UNWANTED_STOPS: dict[StopCause | None, tuple[Severity, str]] = {
     "signal": ("warning", "was stopped by a signal"),
 }
 
+KILLS_COUNTED_FOR = 900.0
+
 _GAPS_KEPT = 16
 _LAPS_KEPT = 96
 _LAP_SECONDS = 120
@@ -48,6 +52,12 @@ _LOST = Diagnosis(
     "No heartbeat or data for {silence}; the last step was {onset}.",
     ("The process may have been killed (out of memory, pre-emption), or its node or network may be down.",),
     ("Look at the scheduler and the node's logs. If only the network is down, the data will catch up.",),
+)
+_KILL_LOOP = Diagnosis(
+    "Killed again and again",
+    "In the last {window}, {kills} launches went silent without saying how they ended, and were replaced.",
+    ("It may run out of memory or crash in native code, under a launcher that restarts it at once.",),
+    ("Read the launcher's output and the node's kernel log. `stepwatch run` would report the exit code.",),
 )
 _QUIET = Diagnosis(
     "Run has gone quiet",
@@ -160,26 +170,33 @@ def judge_liveness(
     lost_after: float,
     started: float | None = None,
     shared_for: float = 0.0,
+    replaced: Sequence[float] = (),
 ) -> list[Finding]:
     """What holds now for a run that has not ended. An earlier finding that is not among these has resolved.
 
     Time before `server_up_since` counts for nothing, since nobody was listening. `started` is when the
     attempt began: with it, a trainer that hangs before its first step is noticed too. `shared_for` is how
-    long another job has been alive beside it.
+    long another job has been alive beside it. `replaced` has the last contact of each earlier attempt that
+    sent heartbeats and no ending.
     """
     active = {name: rule for name in RUNNING_RULES if (rule := _active(rules, name, context))}
     conditions = {name: rule.when for name, rule in active.items()}
     step = pace.step or 0
     silence = now - max(last_contact, server_up_since)
     lost = conditions.get("lost")
-    is_lost = sends_heartbeats and silence >= (
-        (lost.seconds if isinstance(lost, Lost) else None) or lost_after
+    patience = (lost.seconds if isinstance(lost, Lost) else None) or lost_after
+    is_lost = sends_heartbeats and silence >= patience
+    kills = sum(
+        now - seen < KILLS_COUNTED_FOR and now - max(seen, server_up_since) >= patience for seen in replaced
     )
     findings = []
     for name, condition in conditions.items():
         verdict, fired_step = None, step
         if isinstance(condition, Lost) and is_lost:
             verdict = _paused("critical", _LOST, pace, silence)
+        elif isinstance(condition, KillLoop) and kills >= condition.times:
+            names = {"kills": str(kills), "window": _duration(KILLS_COUNTED_FOR)}
+            verdict = Verdict("critical", _KILL_LOOP, step, {}, names)
         elif isinstance(condition, Quiet) and not sends_heartbeats and silence >= _patience(condition, pace):
             verdict = _paused("warning", _QUIET, pace, silence)
         elif isinstance(condition, NoProgress) and sends_heartbeats and not is_lost:

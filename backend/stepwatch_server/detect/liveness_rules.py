@@ -45,16 +45,30 @@ class SharedId(Condition, frozen=True, kw_only=True, tag="shared_id"):
     seconds: Positive = 10.0  # a job that resubmits itself overlaps its successor for a moment
 
 
+class KillLoop(Condition, frozen=True, kw_only=True, tag="kill_loop"):
+    times: Annotated[int, msgspec.Meta(ge=1)] = 3  # one or two are a node's bad luck
+
+
 class BehindSiblings(Condition, frozen=True, kw_only=True, tag="behind_siblings"):
     share: Annotated[float, msgspec.Meta(gt=0, le=0.5)] = 0.25  # of the other seeds' progress
 
 
 LivenessCondition = (
-    Lost | Quiet | NoProgress | Slowdown | SharedId | RunFailed | NotResumed | EndedEarly | BehindSiblings
+    Lost
+    | KillLoop
+    | Quiet
+    | NoProgress
+    | Slowdown
+    | SharedId
+    | RunFailed
+    | NotResumed
+    | EndedEarly
+    | BehindSiblings
 )
 
 LIVENESS_RULES: list[tuple[LivenessCondition, str]] = [
     (Lost(), "A trainer that sent heartbeats has gone silent"),
+    (KillLoop(), "The job keeps being killed and relaunched before it can turn lost"),
     (Quiet(), "A run without heartbeats has stopped sending data"),
     (NoProgress(), "The trainer is alive, but its step does not advance"),
     (Slowdown(), "Steps come much more slowly than earlier in the run"),

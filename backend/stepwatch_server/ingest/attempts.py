@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from stepwatch_server.alerts import lifecycle
+from stepwatch_server.detect.liveness import KILLS_COUNTED_FOR
 from stepwatch_server.ingest import deleting, status
 from stepwatch_server.ingest.live import LockedRun
 from stepwatch_server.store import presence, runs
@@ -128,7 +129,7 @@ def _hand_over(locked: LockedRun, former: Attempt, reason: str | None = None) ->
         kept = [
             replace(one, status="running", rival_since=None)
             for one in running
-            if now - one.last_seen < _RECENT
+            if now - one.last_seen < KILLS_COUNTED_FOR
         ]
     presence.keep_earlier(tx, run, kept)
     locked.engines().hand_over(former.pk, locked.newest.pk)

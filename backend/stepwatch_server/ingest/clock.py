@@ -138,12 +138,15 @@ class Clock(Periodic):
             lost_after=lost_after,
             started=job_pace.time or run.created,
             shared_for=0.0 if job.is_rival else _shared_for(run),
+            replaced=[] if job.is_rival else [one.last_seen for one in presence.replaced(run)],
         )
         holding = {finding.rule for finding in findings}
         own = {alert.rule: alert for alert in firing if alert.rule in liveness.RUNNING_RULES}
         raised = [f for f in findings if f.rule not in own or _escalates(f, own[f.rule])]
         # A pause ends when the run stirs. A restart of the server only stops it from being counted.
         stirred = {"quiet": job.last_seen, "lost": job.last_seen, "no_progress": job_pace.time}
+        if now - self._listening_since < self._lost_after:
+            stirred["kill_loop"] = 0.0  # no silence is long enough yet to count as a kill
         cleared = [r for r, alert in own.items() if r not in holding and stirred.get(r, now) > alert.fired_at]
 
         lost_rule = rules.rule_for("lost", context)

@@ -54,6 +54,11 @@ def live_rivals(run: Run) -> list[Presence]:
     return [one for one in rivals(run).values() if one.status == "running"]
 
 
+def replaced(run: Run) -> list[Presence]:
+    """The attempts whose heartbeats gave way to a later one's, with no word of how they ended."""
+    return [one for one in earlier(run).values() if one.sends_heartbeats and not one.is_rival]
+
+
 def change(tx: Transaction, run: Run, presence: Presence, **values: Any) -> None:
     """Set fields, in the database and on `run` and `presence`."""
     runs.change(tx, run, **columns(run, presence, **values))
