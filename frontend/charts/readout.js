@@ -5,6 +5,7 @@
 /** @import { XAxis } from "./x-axis.js" */
 import { h } from "../lib/dom.js";
 import { formatCount, formatNumber, plural } from "../lib/format.js";
+import { bothEnds } from "../ui/badges.js";
 import { icon } from "../ui/icons.js";
 import { MOMENTS, NON_FINITE } from "./marks.js";
 import { swatch } from "./palette.js";
@@ -33,7 +34,7 @@ export function legend({ lines, bands = [], bare, caveat }, pointed, isHidden, o
         "button",
         { type: "button", "aria-pressed": !isHidden(line.label), onclick: () => onToggle(line.label) },
         swatch(line),
-        h("span", { class: "clipped", title: line.label }, line.label),
+        bothEnds(line.label),
         reading(line),
       ),
     );
@@ -75,7 +76,7 @@ export function tooltip({ lines, spans = [], moments = [] }, axis, cursor) {
       "div",
       { class: "reading" },
       swatch(line),
-      h("span", { class: "clipped" }, line.label),
+      bothEnds(line.label),
       number(sample.mean, sample.count > 1 || sample.seeds ? 4 : 6),
       aside(notes.filter(Boolean).join(", ")),
     );

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { formatAgo, formatCount, formatTime, humanize } from "../lib/format.js";
 import { icon } from "./icons.js";
 
-/** The end of a long name, which is never clipped: its last words, or else its last characters. */
+/** The end of a long name, which is clipped last: its last words, or else its last characters. */
 const NAME_TAIL = /(?<=.{8}[\s_/,-]).{10,22}$|(?<=.{14}).{9}$/su;
 
 /** @param {Severity | "ok"} severity @param {string} [label] */
@@ -21,13 +21,13 @@ export const healthBadge = ({ health, judged }) =>
     ? h("span", { class: "badge unjudged", title: UNJUDGED_MEANS }, icon("unjudged"), "No rule can judge")
     : severityBadge(health);
 
-/** A long name gives way in its middle, since a sweep's names differ at their end. @param {Pick<Run, "name">} run */
-export function runName({ name }) {
+/** A long name gives way in its middle, since a sweep's names differ at their end. @param {string} name */
+export function bothEnds(name) {
   const cut = name.search(NAME_TAIL);
   const parts = cut < 0 ? [name] : [name.slice(0, cut), name.slice(cut)];
   return h(
     "span",
-    { class: "run-name", title: name },
+    { class: "both-ends", title: name },
     parts.map((part) => h("span", {}, part)),
   );
 }

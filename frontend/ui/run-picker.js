@@ -6,7 +6,7 @@ import { describeError } from "../data/http.js";
 import { chunks, toggled } from "../lib/collections.js";
 import { h, morph } from "../lib/dom.js";
 import { paced } from "../lib/timing.js";
-import { runName } from "./badges.js";
+import { bothEnds } from "./badges.js";
 import { picker, searchBox } from "./controls.js";
 import { openDialog } from "./dialog.js";
 
@@ -42,7 +42,7 @@ export async function pickRuns(initial, onChoose) {
       "label",
       { "data-key": run.id },
       h("input", { type: "checkbox", "aria-label": run.name, checked: chosen.includes(run.id), onchange }),
-      runName(run),
+      bothEnds(run.name),
       h("span", { class: "detail clipped" }, run.project, run.archived && " · archived"),
     );
   }

@@ -57,6 +57,24 @@ def test_seeds_group_into_arms_whose_gains_are_judged_against_a_bar(page, server
     expect(verdicts.last).to_have_text("Met+80 on 2 of 3 seeds, needs 2")
 
 
+def test_arms_go_by_size_and_a_tooltip_shows_where_their_long_labels_differ(new_page, server):
+    key, rates = "actor_rollout_ref.optim.learning_rate", [0.00002, 0.0003, 0.001, 0.01]
+    run_ids = [add_run(server, returns(1), config={key: rate}) for rate in reversed(rates)]
+    page = new_page(viewport={"width": 375, "height": 1200})
+    page.goto(compare_url(server, run_ids) + f"&group={key}")
+    chart = Chart(page, "episode_return")
+    chart.drawn()
+    chart.area.press("End")
+    labels = chart.tooltip.locator(".both-ends")
+    expect(labels).to_have_text([f"{key} = {rate:.5f}".rstrip("0") for rate in rates])
+    shows_its_end = """label => {
+        const text = document.createRange();
+        text.selectNodeContents(label.lastChild.firstChild);
+        return text.getBoundingClientRect().right <= label.getBoundingClientRect().right + 1;
+    }"""
+    assert all(label.evaluate(shows_its_end) for label in labels.all())
+
+
 def test_chosen_runs_keep_their_detail_and_a_run_of_nans_leaves_the_axis_alone(page, server):
     project = new_id()
     lengths = {"short": 1000, "long": 30_000}

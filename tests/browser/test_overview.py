@@ -116,7 +116,7 @@ def test_a_sweep_is_ranked_filtered_and_exported_by_its_columns(page, sweep):
     button(page, "reward").click()
     ranked = sorted((final for finals in FINALS.values() for final in finals), reverse=True)
     expect(column(page, "metric:reward")).to_have_text(list(map(str, ranked)))
-    tail = run_names(page).first.locator(".run-name > span").last
+    tail = run_names(page).first.locator(".both-ends > span").last
     assert tail.inner_text().endswith("950")
     assert tail.evaluate("tail => tail.scrollWidth <= tail.clientWidth"), "the end of the name is not clipped"
 

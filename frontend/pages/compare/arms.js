@@ -20,9 +20,18 @@ export function differences(runs) {
 /** Without keys, each run is an arm of its own. @param {Run[]} runs @param {string[]} keys @returns {Arm[]} */
 export function armsOf(runs, keys) {
   if (!keys.length) return runs.map((run, index) => ({ label: runLabel(run, runs), runs: [run], index }));
-  return [...groupBy(runs, (run) => keys.map((key) => settingOf(run, key)).join(", "))]
-    .sort(([a], [b]) => naturalOrder(a, b))
+  /** @param {Run} a @param {Run} b */
+  const inOrder = (a, b) => keys.reduce((order, key) => order || compareSettings(a, b, key), 0);
+  const arms = groupBy(runs, (run) => keys.map((key) => settingOf(run, key)).join(", "));
+  return [...arms]
+    .sort(([, [a]], [, [b]]) => inOrder(a, b))
     .map(([label, runs], index) => ({ label, runs, index }));
+}
+
+/** Numbers go by size, as their texts do not: 0.0003 is before 0.001. @param {Run} a @param {Run} b @param {string} key */
+function compareSettings(a, b, key) {
+  const [x, y] = [a, b].map((run) => Number(flatten(run.config).get(key) || Number.NaN));
+  return +Number.isNaN(x) - +Number.isNaN(y) || x - y || naturalOrder(settingOf(a, key), settingOf(b, key));
 }
 
 /** @param {Run} run @param {string} key */

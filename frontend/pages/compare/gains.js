@@ -10,7 +10,7 @@ import { Resource } from "../../data/resource.js";
 import { runLink } from "../../lib/address.js";
 import { h } from "../../lib/dom.js";
 import { formatNumber, formatSigned, plural } from "../../lib/format.js";
-import { severityBadge } from "../../ui/badges.js";
+import { bothEnds, severityBadge } from "../../ui/badges.js";
 import { inline, picker } from "../../ui/controls.js";
 import { icon } from "../../ui/icons.js";
 import { card, listTable, note, row } from "../../ui/layout.js";
@@ -145,7 +145,7 @@ const seedItem = ({ run, reply, gain, flaw }, bar) =>
       Number.isNaN(gain) ? "–" : formatSigned(gain),
       !flaw && reaches(gain, bar) && icon("finished"),
     ),
-    h("a", { class: "detail clipped", href: runLink(run.id) }, run.name),
+    h("a", { class: "detail", href: runLink(run.id), "aria-label": run.name }, bothEnds(run.name)),
     flaw
       ? h("p", { class: "flaw" }, flaw)
       : run.status === "running" && h("p", { class: "detail" }, "so far"),

@@ -19,7 +19,7 @@ import { matcher, toggled } from "../../lib/collections.js";
 import { arrange, h, morph } from "../../lib/dom.js";
 import { plural } from "../../lib/format.js";
 import { ViewState } from "../../lib/view-state.js";
-import { runName, severityBadge } from "../../ui/badges.js";
+import { bothEnds, severityBadge } from "../../ui/badges.js";
 import { button, iconButton, inline, picker, tabs } from "../../ui/controls.js";
 import { icon } from "../../ui/icons.js";
 import { card, pageHeading, row, table } from "../../ui/layout.js";
@@ -144,12 +144,9 @@ export function mount({ outlet, signal, setTitle }) {
           title: "Show or hide in the charts",
         }),
         group.length
-          ? [
-              h("span", { class: "clipped" }, label),
-              h("span", { class: "muted nowrap" }, plural(runs.length, "seed")),
-            ]
+          ? [bothEnds(label), h("span", { class: "muted nowrap" }, plural(runs.length, "seed"))]
           : [
-              h("a", { href: runLink(run.id) }, runName({ ...run, name: label })),
+              h("a", { href: runLink(run.id) }, bothEnds(label)),
               run.health !== "ok" && severityBadge(run.health),
             ],
         iconButton("close", `Remove ${label}`, without),

@@ -7,7 +7,7 @@ import { runLink } from "../../lib/address.js";
 import { toggled } from "../../lib/collections.js";
 import { h } from "../../lib/dom.js";
 import { formatCount, formatPace } from "../../lib/format.js";
-import { healthBadge, progress, runName, statusLabel, tag, timeAgo } from "../../ui/badges.js";
+import { bothEnds, healthBadge, progress, statusLabel, tag, timeAgo } from "../../ui/badges.js";
 import { onsetLink } from "../../ui/incidents.js";
 import { unseen } from "../../ui/layout.js";
 import { cellOf, statisticOf, titleOf } from "./fields.js";
@@ -75,7 +75,7 @@ function widthOf(column, runs) {
 }
 
 /** Chosen columns take their room from the sparklines. @param {string[]} columns */
-const sparklineCount = (columns) => (columns.length > 1 ? 1 : SPARKLINES);
+const sparklineCount = (columns) => Math.max(1, SPARKLINES - columns.length);
 
 /** @param {Run} run @param {TableState} state */
 function runRow(run, { columns, trends, selected, onSelect }) {
@@ -94,7 +94,7 @@ function runRow(run, { columns, trends, selected, onSelect }) {
     h(
       "td",
       { class: "name" },
-      h("a", { class: "strong", href: runLink(run.id), "aria-label": run.name }, runName(run)),
+      h("a", { class: "strong", href: runLink(run.id), "aria-label": run.name }, bothEnds(run.name)),
       h(
         "div",
         { class: "detail clipped" },
