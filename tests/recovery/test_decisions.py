@@ -137,6 +137,18 @@ def test_a_broken_metric_that_the_new_attempt_has_yet_to_log_does_not_spoil_the_
     assert {alert["ending"] for alert in project.listed("alerts")} == {"restarted"}
 
 
+def test_a_restart_by_the_launcher_inside_does_not_end_the_trial(project, slack):
+    node, other = Node(project), Node(project)
+    for each in (node, other):
+        each.fail(), each.end(), each.launch()
+    project.server.log(node.run, healthy(31, 40), launch="restarted")
+    other.log(healthy(31, 70))
+    slack.wait_for(1)  # so the trials have been looked at
+    node.check_in(launch="restarted")
+    project.server.log(node.run, healthy(40, 70), launch="restarted")
+    assert f"Recovered: Non-finite values in {node.run}" in slack.wait_for(2)[1]["text"]
+
+
 @pytest.mark.long
 def test_a_relaunch_that_never_moves_pages(project, slack):
     project.rule("no_progress", when={"critical_seconds": 2})

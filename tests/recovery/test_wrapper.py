@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.recovery.jobs import toy
-from tests.support.client import ask, attempts, cli, events
+from tests.support.client import ask, attempts, cli, events, points
 from tests.support.server import free_port, new_id
 from tests.support.waiting import wait_for
 
@@ -103,6 +103,22 @@ def test_with_the_server_down_nothing_is_stopped_or_rolled_back(start, tmp_path)
     job = start(toy("nan_unheard"), "--recover", 2, url=f"http://127.0.0.1:{free_port()}").wait()
     assert len(job.launches()) == 1
     assert (tmp_path / "node-0/0-60.json").exists()
+
+
+@pytest.mark.long
+def test_a_crash_while_the_server_is_down_is_rolled_back_once_it_is_up(start, start_server):
+    server = start_server()
+    job = start(toy("wait"), "--recover", 2, url=server.url)
+    wait_for(
+        lambda: len(points(server, job.id, "loss")) == 50 and len(events(server, job.id, "checkpoint")) == 5
+    )
+    server.stop()
+    [trainer] = [one for one in psutil.Process(job.process.pid).children() if "run" not in one.cmdline()]
+    trainer.kill()
+    wait_for(lambda: "waiting up to 60 s for the server" in job.log_path.read_text())
+    assert len(job.launches()) == 1
+    server.start()
+    assert job.wait().launches()[1] == (1, "0-50.json", 50)
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from stepwatch_server.store.transaction import Reader, Transaction
 _TICK_SECONDS = 1.0
 _SLACK_SECONDS = 120.0  # beyond the wrappers' own waits, for a job to stop and be launched again
 _STEPLESS_TRIAL_SECONDS = 600.0
+_CLAIM_SECONDS = 60.0  # for a wrapper to say that an attempt is its own launcher's restart
 _GAPS_OF_A_KNOWN_PACE = 3  # with fewer, `no_progress` only warns, however long the hang
 
 Changes = dict[str, Any]
@@ -80,8 +81,9 @@ class Trials(Periodic):
 
 
 def _of_trial(reader: Reader, run: Run, job: Job, recovery: Recovery, now: float) -> Changes:
-    if job.foremost.attempt_pk != runs.attempts_of(reader, run)[-1].pk:
-        return {"state": "interrupted", "reason": "another launch took its place"}
+    if (newest := runs.attempts_of(reader, run)[-1]).pk != job.foremost.attempt_pk:
+        is_anothers = now - newest.started > _CLAIM_SECONDS
+        return {"state": "interrupted", "reason": "another launch took its place"} if is_anothers else {}
     story, own = stories.ending_in(recovery, job.recoveries), pace.of_run(run)
     furthest, goal = story.furthest_step, story.goal_step
     changes: Changes = {}
