@@ -62,6 +62,37 @@ def test_a_full_queue_pushes_back_and_then_recovers(db):
     assert stored_ids(db) == ["a", "c"]
 
 
+def test_runs_take_turns_and_one_that_fills_the_queue_keeps_out_only_itself(db, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_QUEUED_JOBS", 200)
+    order = []
+    with writer_held(db):
+        launch = [db.submit(lambda tx, rank=rank: order.append(rank), run_id="a") for rank in range(200)]
+        with pytest.raises(Busy):
+            db.submit(create("a"), run_id="a")
+        db.submit(lambda tx: order.append("page"), run_id="b")
+    launch[-1].result()
+    assert order.index("page") < 40
+    assert [entry for entry in order if entry != "page"] == list(range(200))
+
+
+def test_an_interlude_holds_up_its_own_run_only_and_may_fail(db):
+    begun, release = threading.Event(), threading.Event()
+
+    def slow():
+        begun.set()
+        release.wait(60)
+        raise InvalidInput("no")
+
+    with writer_held(db):
+        first = db.submit(lambda tx: writer.Interlude(slow), run_id="a")
+        second = db.submit(lambda tx: writer.Interlude(lambda: create("a")), run_id="a")
+    begun.wait(60)
+    db.write(create("b"), run_id="b")
+    assert (stored_ids(db), second.done()) == (["b"], False)
+    release.set()
+    assert (type(first.exception(60)), second.result(60).id) == (InvalidInput, "a")
+
+
 def test_urgent_work_passes_a_full_queue(db):
     order = []
     with writer_held(db):

@@ -35,7 +35,7 @@ class Logged:
     def seal(self):
         with self.db.read() as reader:
             prepared = seal.prepare(reader, runs.get(reader, self.id))
-        self.db.write(lambda tx: seal.commit(tx, runs.lock(tx, self.id), prepared))
+        self.db.write(lambda tx: [seal.commit(tx, runs.lock(tx, self.id), part) for part in prepared])
 
     def read(self, how=summaries.current):
         with self.db.read() as reader:

@@ -1,5 +1,6 @@
 """Turns a stream of judgements into episodes: pending, firing, escalated, resolved."""
 
+from collections.abc import Container
 from math import isfinite
 
 import msgspec
@@ -52,6 +53,15 @@ class Episodes(msgspec.Struct):
     def resolve(self, index: int, step: int) -> None:
         known = self.findings[index]
         self._write(index, replace(known, resolved_step=max(step, known.step)))
+
+    def replace_rules(self, rules: Container[str], other: "Episodes") -> tuple[dict[int, int], int]:
+        """Swap these rules' episodes for the other's. Gives the rest's new places, and the other's first."""
+        kept = [index for index, finding in enumerate(self.findings) if finding.rule not in rules]
+        places = {index: place for place, index in enumerate(kept)}
+        self.findings = [self.findings[index] for index in kept] + other.findings
+        self.counts = {rule: count for rule, count in self.counts.items() if rule not in rules} | other.counts
+        self.changed = {places[index] for index in self.changed if index in places}
+        return places, len(kept)
 
     def is_full(self, rule: str) -> bool:
         return self.counts.get(rule, 0) >= MAX_EPISODES_PER_RULE

@@ -1,8 +1,10 @@
 """How often trainers are advised to send batches."""
 
+import math
 import time
 
-_BATCHES_PER_SECOND = 320  # the load that the advice aims for
+_BATCHES_PER_SECOND = 320  # the load that the advice aims for, in a small fleet
+_RUNS_AT_ONE_SECOND = 640  # in a larger one the interval grows more slowly, since pages wait for it
 _QUICKEST = 0.05
 # Each request costs a trainer some of its GIL, so the quickest pace is kept for runs that someone is reading.
 _UNREAD = 0.5
@@ -24,6 +26,7 @@ class Cadence:
         self._read_at[run_id] = time.monotonic()
 
     def update(self, active_runs: int) -> None:
-        self._shortest = min(max(active_runs / _BATCHES_PER_SECOND, _QUICKEST), _SLOWEST)
+        interval = min(active_runs / _BATCHES_PER_SECOND, math.sqrt(active_runs / _RUNS_AT_ONE_SECOND))
+        self._shortest = min(max(interval, _QUICKEST), _SLOWEST)
         since = time.monotonic() - _READ_SECONDS
         self._read_at = {run_id: when for run_id, when in self._read_at.copy().items() if when > since}

@@ -78,6 +78,8 @@ class Clock(Periodic):
             run
             for run in watched
             if self._rule_on(run, rules, self._contexts[_edition(run)], firing.get(run.pk, ()), now)
+            # Its large batch is being judged. It is alive, and waiting for it would hold up the others.
+            and not self._db.writer.is_in_interlude(run.id)
         ]
         for written in [self._db.submit(partial(self._act, run.id), run_id=run.id) for run in due]:
             written.result()

@@ -6,19 +6,28 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from stepwatch.wire import Frame, Row, frames_of, rows_of
-from stepwatch_server.ingest.appending import timed
+from stepwatch.wire import Batch, Frame, Row, frames_of, rows_of
+from stepwatch_server.ingest.appending import Survey, survey, timed
+from stepwatch_server.ingest.live import LockedRun
 from stepwatch_server.store import scan
 from stepwatch_server.store.points import journal
 from stepwatch_server.store.points.catalog import Entry, Segment, SeriesKey
 from stepwatch_server.store.points.columns import Points, StepRange, to_millis
-from stepwatch_server.store.runs import Run
+from stepwatch_server.store.runs import Attempt, Run
 from stepwatch_server.store.transaction import Reader
 
 _BITS = struct.Struct("<d").pack
 
 
-def without_known(
+def survey_of_new(reader: Reader, locked: LockedRun, attempt: Attempt, batch: Batch) -> Survey | None:
+    """None if the batch leaves nothing to store."""
+    frames = batch.frames
+    if batch.skip_known:
+        frames = _without_known(reader, locked.run, frames, locked.live.series, attempt.pk, batch.rank)
+    return survey(frames, locked.now) if frames else None
+
+
+def _without_known(
     reader: Reader,
     run: Run,
     frames: list[Frame],

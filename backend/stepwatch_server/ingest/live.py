@@ -17,6 +17,7 @@ from stepwatch_server.store.points.catalog import Entry, SeriesKey
 from stepwatch_server.store.ranks import Rank
 from stepwatch_server.store.runs import Attempt, Run
 from stepwatch_server.store.transaction import Transaction
+from stepwatch_server.store.writer import Writer
 
 _CAPACITY = 2000
 
@@ -46,12 +47,14 @@ class LiveRun:
     lowest_rank: dict[int, int] = field(default_factory=dict)  # by attempt, of those that log
     engines: Engines | None = None
     fed_batch: int = 0
+    last_series_pk: int = 0
     replays_paid_off: float = 0.0  # when its allowance for replays on the writing thread is whole again
 
     def note_series(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
             name, attempt_pk, rank = entry.key
             self.series[entry.key] = entry
+            self.last_series_pk = max(self.last_series_pk, entry.pk)
             by_attempt = self.first_steps.setdefault(name, {})
             by_attempt[attempt_pk] = min(entry.first_step, by_attempt.get(attempt_pk, entry.first_step))
             self.lowest_rank[attempt_pk] = min(rank, self.lowest_rank.get(attempt_pk, rank))
@@ -66,6 +69,7 @@ class LockedRun:
     live: LiveRun
     now: float
     rulebook: RuleBook
+    runs_waiting: int  # for the writing thread
 
     @cached_property
     def rules(self) -> RuleSet:
@@ -85,10 +89,16 @@ class LockedRun:
     def engines(self) -> Engines:
         """They have seen every stored batch."""
         run, live = self.run, self.live
-        if live.engines is None or live.engines.rules is not self.rules or live.fed_batch < run.sealed_batch:
+        is_behind = live.fed_batch < run.last_batch  # other replicas have taken batches since
+        has_missed = live.fed_batch < run.sealed_batch or (
+            is_behind and rule_states.load(self.tx, run, after=live.fed_batch)
+        )
+        if live.engines is None or has_missed:
             live.engines = replay.load(self.tx, run, self.rules)
-        elif live.fed_batch < run.last_batch:  # other replicas have taken batches since
-            replay.catch_up(self.tx, run, live.engines, after=live.fed_batch)
+        else:
+            live.engines.update_rules(self.rules)
+            if is_behind:
+                replay.catch_up(self.tx, run, live.engines, after=live.fed_batch)
         live.fed_batch = run.last_batch
         return live.engines
 
@@ -117,28 +127,45 @@ class LockedRun:
 
 
 class LiveRuns:
-    def __init__(self, rulebook: RuleBook) -> None:
+    def __init__(self, rulebook: RuleBook, writer: Writer) -> None:
         self._rulebook = rulebook
+        self._writer = writer
         self._by_pk: OrderedDict[int, LiveRun] = OrderedDict()
+
+    def series_count(self, run: Run) -> int | None:
+        """None unless the run's latest batches came here. Any thread may ask."""
+        live = self._by_pk.get(run.pk)
+        return len(live.series) if live and live.fed_batch > run.sealed_batch else None
 
     def open(self, tx: Transaction, run: Run, now: float) -> LockedRun:
         """`run` must be locked."""
         tx.on_rollback(lambda: self.forget(run))
         live = self._by_pk.get(run.pk)
         if live is None or live.generation != run.generation:
-            live = self._by_pk[run.pk] = _load(tx, run)
+            live = self._by_pk[run.pk] = _load(tx, run, live)
             if len(self._by_pk) > _CAPACITY:
                 self._by_pk.popitem(last=False)
         self._by_pk.move_to_end(run.pk)
-        return LockedRun(tx, run, live, now, self._rulebook)
+        return LockedRun(tx, run, live, now, self._rulebook, self._writer.runs_waiting)
 
     def forget(self, run: Run) -> None:
         self._by_pk.pop(run.pk, None)
 
 
-def _load(tx: Transaction, run: Run) -> LiveRun:
+def _carry_over(tx: Transaction, run: Run, outdated: LiveRun, live: LiveRun) -> None:
+    """What is slow to read, and still holds. A first step that has moved back since only costs a replay."""
+    live.series, live.first_steps = outdated.series, outdated.first_steps
+    live.lowest_rank, live.last_series_pk = outdated.lowest_rank, outdated.last_series_pk
+    state = rule_states.load(tx, run)
+    if outdated.engines and outdated.engines.stem_from(state and state.snapshot, replay.context_of(tx, run)):
+        live.engines, live.fed_batch = outdated.engines, outdated.fed_batch
+
+
+def _load(tx: Transaction, run: Run, outdated: LiveRun | None) -> LiveRun:
     live = LiveRun(run.generation, runs.attempts_of(tx, run), ranks.of_run(tx, run), _requests(tx, run))
-    live.note_series(catalog.of_run(tx, run))
+    if outdated:
+        _carry_over(tx, run, outdated, live)
+    live.note_series(catalog.added_since(tx, run, live.last_series_pk))
     return live
 
 

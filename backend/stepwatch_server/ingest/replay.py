@@ -1,16 +1,21 @@
 """Bringing a rule engine up to date from what is stored."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from stepwatch_server.detect.engine import Engine, RunContext
 from stepwatch_server.detect.rules import RuleSet
-from stepwatch_server.ingest.engines import Engines
-from stepwatch_server.store import events, rule_states, runs, scan
+from stepwatch_server.ingest.engines import Engines, Replayed
+from stepwatch_server.store import events, rule_states, runs, scan, series
 from stepwatch_server.store.points import catalog, journal
 from stepwatch_server.store.points.catalog import Segment
+from stepwatch_server.store.points.codec import DamagedData
 from stepwatch_server.store.points.columns import StepRange
 from stepwatch_server.store.runs import Run
+from stepwatch_server.store.series import Selection
 from stepwatch_server.store.transaction import Reader
+
+Coverage = set[tuple[int, StepRange]]
 
 
 def context_of(reader: Reader, run: Run) -> RunContext:
@@ -27,7 +32,13 @@ def context_of(reader: Reader, run: Run) -> RunContext:
     )
 
 
-def replay(reader: Reader, run: Run, rules: RuleSet, as_of: int | None = None) -> Engine:
+def replay(
+    reader: Reader,
+    run: Run,
+    rules: RuleSet,
+    as_of: int | None = None,
+    pause: Callable[[], None] | None = None,
+) -> Engine:
     """An engine that has seen the whole run in step order, without its superseded points.
 
     `as_of` is an attempt's key, for the run as it stood before any later attempt.
@@ -42,13 +53,53 @@ def replay(reader: Reader, run: Run, rules: RuleSet, as_of: int | None = None) -
     for window in scan.windows(reader, run):
         for rank, segments in sorted(by_rank.items()):
             columns = scan.join_by_name(segments, scan.read(reader, run, segments, window))
-            engine.feed(scan.to_frames(columns), rank)
+            engine.feed(scan.to_frames(columns), rank, pause)
     return engine
 
 
-def coverage(reader: Reader, run: Run) -> set[tuple[int, StepRange]]:
+def replay_for(
+    reader: Reader,
+    run: Run,
+    rules: RuleSet,
+    names: frozenset[str] | None,
+    pause: Callable[[], None] | None = None,
+) -> Replayed:
+    """A replay for these rules, or for all. Rules that have been switched off need not read anything."""
+    if names is not None:
+        rules, context = rules.only(*names), context_of(reader, run)
+        if not any(rule.enabled for rule in rules.for_run(context).values()):
+            return Replayed(Engine(rules, context), names)
+    return Replayed(replay(reader, run, rules, pause=pause), names)
+
+
+def go_back(reader: Reader, run: Run, engines: Engines, step: int) -> None:
+    """Take the newest engine back to just before a step, at a cost that does not grow with the history.
+
+    Until the replay is done, the rules then know the levels that a run has resumed from.
+    """
+    by_start = defaultdict(list)
+    for metric, start in engines.newest.needed_to_rewind(step).items():
+        by_start[start].append(metric)
+    try:
+        recent = {
+            found.metric: (found.points.steps.tolist(), found.points.values.tolist())
+            for start, metrics in by_start.items()
+            for found in series.query(reader, run, metrics, Selection(start, step - 1))
+        }
+    except DamagedData:
+        engines.start_over()
+    else:
+        engines.start_over(engines.newest.rewound(step, recent))
+
+
+def coverage(reader: Reader, run: Run) -> Coverage:
     """The series that a replay reads, and over which steps. A member goes when its points are superseded."""
-    return {(series.pk, span) for history in _histories(reader, run) for series, span in history}
+    return {(entry.pk, span) for history in _histories(reader, run) for entry, span in history}
+
+
+def only_grew(run: Run, seen: Run) -> bool:
+    """Whether every batch since `seen` is still in the journal."""
+    return run.pk == seen.pk and run.sealed_batch <= seen.last_batch
 
 
 def _histories(reader: Reader, run: Run, as_of: int | None = None) -> list[list[Segment]]:
@@ -59,8 +110,8 @@ def _histories(reader: Reader, run: Run, as_of: int | None = None) -> list[list[
     return [catalog.current(own, attempts, with_rivals=False) for own in by_name.values()]
 
 
-def load(reader: Reader, run: Run, rules: RuleSet) -> Engines:
-    """The engines from their snapshot and the batches since."""
+def restore(reader: Reader, run: Run, rules: RuleSet) -> tuple[Engines, int]:
+    """The engines from their snapshot, and the last batch that they have had."""
     engines = Engines(rules, context_of(reader, run))
     state = rule_states.load(reader, run)
     batch = state.batch if state else 0
@@ -68,14 +119,14 @@ def load(reader: Reader, run: Run, rules: RuleSet) -> Engines:
         engines.start_over()
     elif state:
         engines.restore(state.snapshot)
+    return engines, batch
+
+
+def load(reader: Reader, run: Run, rules: RuleSet) -> Engines:
+    """The engines from their snapshot and the batches since."""
+    engines, batch = restore(reader, run, rules)
     catch_up(reader, run, engines, after=batch)
     return engines
-
-
-def resume(reader: Reader, run: Run, rules: RuleSet) -> Engine | None:
-    """The newest attempt's engine. None if only a replay can give it."""
-    engines = load(reader, run, rules)
-    return None if engines.is_blank else engines.newest
 
 
 def catch_up(reader: Reader, run: Run, engines: Engines, after: int) -> None:

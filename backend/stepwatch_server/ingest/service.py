@@ -17,29 +17,36 @@ from stepwatch_server.ingest import (
     editing,
     endings,
     judging,
+    known,
+    large_batches,
     life,
+    replay,
     statements,
     status,
 )
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.cadence import Cadence
 from stepwatch_server.ingest.clock import Clock
+from stepwatch_server.ingest.echoes import Echoes
 from stepwatch_server.ingest.editing import Edit
-from stepwatch_server.ingest.known import without_known
+from stepwatch_server.ingest.large_batches import Judged
 from stepwatch_server.ingest.live import LiveRuns, LockedRun, Request
 from stepwatch_server.ingest.media import MediaIntake
+from stepwatch_server.ingest.replayer import Replayer
+from stepwatch_server.ingest.sealer import Sealer
 from stepwatch_server.ingest.status import Report
 from stepwatch_server.ingest.trials import Trials
-from stepwatch_server.ingest.upkeep import Replayer, Sealer
 from stepwatch_server.store import deletions, events, presence, runs, writers
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.events import Event
 from stepwatch_server.store.runs import Attempt, Status
 from stepwatch_server.store.transaction import Transaction
+from stepwatch_server.store.writer import Interlude, Work
 
 T = TypeVar("T")
 
 _ANONYMOUS = Sender()
+_MOST_INTERLUDES = 3  # a batch whose run keeps changing on other replicas is then judged like any other
 
 
 class Caution(NamedTuple):
@@ -57,11 +64,16 @@ class Receipt(NamedTuple):
     duplicate: bool = False
 
 
+_NO_NEWS = Receipt("running", [], [])
+
+
 class Ingest:
     def __init__(self, db: Database, rulebook: RuleBook, lost_after: float) -> None:
         self._db = db
         self._lost_after = lost_after
-        self._live = LiveRuns(rulebook)
+        self._live = LiveRuns(rulebook, db.writer)
+        self._echoes = Echoes()
+        db.changes.listen(self._echoes.hear)
         self.cadence = Cadence()
         self.sealer = Sealer(db, self._live)
         self.replayer = Replayer(db, self._live, rulebook, self.sealer)
@@ -81,15 +93,20 @@ class Ingest:
         """`batch` must have passed `validation.checked`."""
         sender = Sender(batch.launch, batch.launch_time, batch.rank, clock_offset)
         size = sum(len(frame.values) for frame in batch.frames)
-        return self._from(sender, run_id, lambda locked: self._add(locked, sender, batch), size)
+        return self._from(sender, run_id, partial(self._take, sender, batch, None, _MOST_INTERLUDES), size)
 
     def heartbeat(self, run_id: str, sender: Sender) -> Future[Receipt]:
         def work(locked: LockedRun) -> Receipt:
             attempt = attempts.attempt_of(locked, sender)
             life.note_heartbeat(locked, attempt, sender)
-            return self._receipt(locked, attempt)
+            return self._receipt(locked, attempt, heartbeat_of=sender)
 
-        return self._from(sender, run_id, work)
+        within = min(self.cadence.interval_for(run_id), self._lost_after / 10)
+        if not self._echoes.is_echo(run_id, sender, within):
+            return self._from(sender, run_id, work)
+        answered: Future[Receipt] = Future()
+        answered.set_result(_NO_NEWS)
+        return answered
 
     def check_in(self, run_id: str, sender: Sender, told: CheckIn) -> Future[Orders]:
         def work(locked: LockedRun) -> Orders:
@@ -143,13 +160,22 @@ class Ingest:
         self,
         sender: Sender,
         run_id: str,
-        work: Callable[[LockedRun], T],
+        work: Callable[[LockedRun], T | Interlude[T]],
         size: int = 0,
         starts_afresh: bool = False,
     ) -> Future[T]:
+        return self._db.submit(self._locking(sender, run_id, work, starts_afresh), run_id=run_id, size=size)
+
+    def _locking(
+        self,
+        sender: Sender,
+        run_id: str,
+        work: Callable[[LockedRun], T | Interlude[T]],
+        starts_afresh: bool = False,
+    ) -> Work[T]:
         """Work on a sender's run, which is created if it is new and was not deleted under this sender."""
 
-        def with_lock(tx: Transaction) -> T:
+        def with_lock(tx: Transaction) -> T | Interlude[T]:
             now = time.time()
             if (run := runs.try_lock(tx, run_id)) is None:
                 if starts_afresh:
@@ -158,22 +184,44 @@ class Ingest:
                 run = runs.lock_or_create(tx, run_id, now)
             return work(self._live.open(tx, run, now))
 
-        return self._db.submit(with_lock, run_id=run_id, size=size)
+        return with_lock
 
-    def _add(self, locked: LockedRun, sender: Sender, batch: Batch) -> Receipt:
+    def _take(
+        self, sender: Sender, batch: Batch, judged: Judged | None, interludes: int, locked: LockedRun
+    ) -> Receipt | Interlude[Receipt]:
+        """A large batch comes here twice: to be judged on another thread, and then to be stored."""
+        if not judged and not large_batches.is_large(locked, batch):
+            return self._add(locked, sender, batch)
+        is_resent = batch.writer and writers.has_sent(locked.tx, locked.run, batch.writer, batch.seq or 0)
+        if judged and not is_resent and judged.hand_back(locked, batch):
+            return self._add(locked, sender, batch, judged)
+        if is_resent or not interludes:
+            return self._add(locked, sender, batch)
+        attempt = attempts.attempt_of(locked, sender, is_history=batch.skip_known)
+        judge = large_batches.judging_of(self._db, locked, attempt, batch)
+        return Interlude(
+            lambda: self._locking(
+                sender, locked.run.id, partial(self._take, sender, batch, judge(), interludes - 1)
+            )
+        )
+
+    def _add(self, locked: LockedRun, sender: Sender, batch: Batch, judged: Judged | None = None) -> Receipt:
         tx, run = locked.tx, locked.run
         attempt = attempts.attempt_of(locked, sender, is_history=batch.skip_known)
         if batch.writer and batch.seq is not None and not writers.admit(tx, run, batch.writer, batch.seq):
             return self._receipt(locked, attempt)._replace(duplicate=True)
-        frames = batch.frames
-        if batch.skip_known:
-            frames = without_known(tx, run, frames, locked.live.series, attempt.pk, batch.rank)
-        if not frames:
+        survey = judged.survey if judged else known.survey_of_new(tx, locked, attempt, batch)
+        if not survey:
             return self._receipt(locked, attempt)._replace(duplicate=bool(batch.frames))
 
-        locked.engines()  # before the batch is stored, so that it is fed once, and its findings are seen
+        engines = locked.engines()  # before the batch is stored, so that it is fed once
+        if (
+            not judged
+            and (step := appending.goes_back_to(locked.live, attempt, survey, batch.resumed_from)) is not None
+        ):
+            replay.go_back(tx, run, engines, step)
         was_newest = attempt is locked.newest
-        added = appending.append(locked, frames, attempt.pk, batch.rank)
+        added = appending.append(locked, survey, attempt.pk, batch.rank)
         if batch.resumed_from is not None and attempt.resumed_from is None:
             locked.change_attempt(attempt, resumed_from=batch.resumed_from)
             added = added._replace(supersedes=True)
@@ -188,17 +236,28 @@ class Ingest:
         )
         locked.live.fed_batch = run.last_batch
         tx.announce("points", run.id)
+        findings = judged.findings if judged else engines.feed(added.entry, locked.newest.pk)
         if attempt is locked.newest:
-            judging.judge_newest(locked, added, rewrites_history=added.supersedes or not was_newest)
+            judging.judge_newest(locked, added, findings, rewrites_history=added.supersedes or not was_newest)
         elif progress is not None:
-            judging.judge_rival(locked, attempt, added)
+            judging.judge_rival(locked, attempt, added, findings)
         else:
-            judging.judge_history(locked, added)
+            judging.judge_history(locked, added, findings)
+        if judged:
+            locked.save_engines()  # so that nobody has to feed it again
         if run.status == "finished":
             status.review_finish(tx, run, locked.rules, locked.now)
         return self._receipt(locked, attempt)._replace(stored=added.points)
 
-    def _receipt(self, locked: LockedRun, attempt: Attempt) -> Receipt:
+    def _receipt(self, locked: LockedRun, attempt: Attempt, heartbeat_of: Sender | None = None) -> Receipt:
+        receipt = self._news_for(locked, attempt)
+        if attempt is locked.newest and receipt == _NO_NEWS and not presence.live_rivals(locked.run):
+            self._echoes.note(locked, heartbeat_of)
+        else:
+            self._echoes.forget(locked.run.id)
+        return receipt
+
+    def _news_for(self, locked: LockedRun, attempt: Attempt) -> Receipt:
         run = locked.run
         job = presence.rivals(run).get(attempt.pk) or presence.newest(run)
         if job.has_ended:

@@ -87,7 +87,7 @@ class SiblingWatch(Periodic):
         contexts = [replay.context_of(reader, run) for run in members]
         rules = self._rulebook.current(reader)
         overrides = {**rules.role_overrides, **contexts[0].roles} if contexts else {}
-        names = list({entry.key.name: None for run in members for entry in catalog.of_run(reader, run)})
+        names = list({entry.key.name: None for run in members for entry in catalog.leading(reader, run)})
         reward = main_metric(names, overrides, REWARDS)
         metric = reward or main_metric(names, overrides, LOSSES)
         curves = [_curve(reader, run, metric) for run in members] if metric else []

@@ -1,7 +1,7 @@
 """An open database: snapshots to read from, and a queue to write through."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +15,8 @@ from stepwatch_server.store.changes import ChangeFeed, PostgresChangeFeed
 from stepwatch_server.store.engines import database_url, reading_engine, writing_engine
 from stepwatch_server.store.migrate import migrate
 from stepwatch_server.store.reserve import Reserve
-from stepwatch_server.store.transaction import Reader, Transaction
-from stepwatch_server.store.writer import OUTAGES, Writer, outage
+from stepwatch_server.store.transaction import Reader
+from stepwatch_server.store.writer import OUTAGES, Work, Writer, outage
 
 T = TypeVar("T")
 
@@ -73,19 +73,18 @@ class Database:
         except PoolTimeout:
             raise Unavailable("the database is slow, and every connection to it is in use") from None
 
-    def submit(
-        self, work: Callable[[Transaction], T], *, run_id: str = "", size: int = 0, urgent: bool = False
-    ) -> Future[T]:
+    def submit(self, work: Work[T], *, run_id: str = "", size: int = 0, urgent: bool = False) -> Future[T]:
         """Queue `work`; the future resolves after the commit.
 
         `work` runs on the writing thread, and again after a deadlock, so it must not wait on anything.
         `run_id` names the run that it locks, and `size` the bytes that it holds while queued.
+        Runs take turns, and each one's work is done in order.
         `urgent` work goes before the rest and is never refused. On a full disk it draws on the reserve. So
-        there must be little of it.
+        there must be little of it, and it has no interludes.
         """
         return self.writer.submit(work, run_id, size, urgent)
 
-    def write(self, work: Callable[[Transaction], T], *, run_id: str = "", urgent: bool = False) -> T:
+    def write(self, work: Work[T], *, run_id: str = "", urgent: bool = False) -> T:
         """Like `submit`, but waits for the commit."""
         return self.submit(work, run_id=run_id, urgent=urgent).result()
 

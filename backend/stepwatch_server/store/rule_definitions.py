@@ -6,15 +6,16 @@ from typing import Any
 
 from sqlalchemy import delete, select
 
+from stepwatch_server.store.prepared import Prepared
 from stepwatch_server.store.schema.alerts import rule_definitions
 from stepwatch_server.store.transaction import Reader, Transaction
 
-_REVISIONS = select(rule_definitions.c.revision)
+_REVISIONS = Prepared(select(rule_definitions.c.revision))
 
 
 def revisions(reader: Reader) -> frozenset[str]:
     """A value that changes whenever a rule does."""
-    return frozenset(reader.execute(_REVISIONS).scalars())
+    return frozenset(revision for (revision,) in _REVISIONS.run(reader.connection, {}))
 
 
 def listed(reader: Reader) -> dict[str, list[dict[str, Any]]]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.runs import rule_states
@@ -14,9 +14,14 @@ class RuleState(NamedTuple):
     snapshot: bytes
 
 
-def load(reader: Reader, run: Run) -> RuleState | None:
-    query = select(rule_states.c.batch, rule_states.c.snapshot).where(rule_states.c.run_pk == run.pk)
-    row = reader.execute(query).first()
+_LOAD = select(rule_states.c.batch, rule_states.c.snapshot).where(
+    rule_states.c.run_pk == bindparam("run_pk"), rule_states.c.batch > bindparam("after")
+)
+
+
+def load(reader: Reader, run: Run, after: int = -1) -> RuleState | None:
+    """None too if it is of no batch later than `after`."""
+    row = reader.execute(_LOAD, {"run_pk": run.pk, "after": after}).first()
     return RuleState(*row) if row else None
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, and_, bindparam, delete, or_, select, upda
 
 from stepwatch.wire import StopCause
 from stepwatch_server.errors import NotFound
+from stepwatch_server.store.prepared import Prepared
 from stepwatch_server.store.schema.runs import attempts, run_details, runs
 from stepwatch_server.store.transaction import Reader, Transaction
 
@@ -94,8 +95,8 @@ class Attempt:
 
 
 _BY_ID = select(runs).where(runs.c.id == bindparam("run_id"))
-_LOCK_BY_ID = _BY_ID.with_for_update(key_share=True)
-_UPDATE = update(runs).where(runs.c.pk == bindparam("run_pk"))
+_LOCK_BY_ID = Prepared(_BY_ID.with_for_update(key_share=True))
+_UPDATE = Prepared(update(runs).where(runs.c.pk == bindparam("run_pk")))
 _DETAILS = select(*(run_details.c[field.name] for field in fields(Details))).where(
     run_details.c.run_pk == bindparam("run_pk")
 )
@@ -116,8 +117,8 @@ def get(reader: Reader, run_id: str) -> Run:
 
 
 def try_lock(tx: Transaction, run_id: str) -> Run | None:
-    row = tx.execute(_LOCK_BY_ID, {"run_id": run_id}).first()
-    return Run(*row) if row else None
+    rows = _LOCK_BY_ID.run(tx.connection, {"run_id": run_id})
+    return Run(*rows[0]) if rows else None
 
 
 def lock(tx: Transaction, run_id: str) -> Run:
@@ -159,7 +160,7 @@ def _required(run: Run | None, run_id: str) -> Run:
 
 def change(tx: Transaction, run: Run, **values: object) -> None:
     """Set fields, in the database and on `run`."""
-    tx.execute(_UPDATE, {"run_pk": run.pk, **values})
+    _UPDATE.run(tx.connection, {"run_pk": run.pk, **values})
     for name, value in values.items():
         setattr(run, name, value)
 
@@ -208,7 +209,7 @@ def due_for_sealing(reader: Reader, batches: int, points: int, idle_since: float
         runs.c.last_seen < idle_since,
         runs.c.status != "running",
     )
-    return _where(reader, and_(runs.c.last_batch > runs.c.sealed_batch, ripe, ~runs.c.replay_due))
+    return _where(reader, and_(runs.c.journal_points > 0, ripe, ~runs.c.replay_due))
 
 
 def _where(reader: Reader, condition: ColumnElement[bool]) -> list[Run]:

@@ -29,14 +29,13 @@ def windows(reader: Reader, run: Run) -> list[StepRange]:
 
 def read(reader: Reader, run: Run, segments: Sequence[Segment], window: StepRange) -> list[Points]:
     """Each segment's raw points in the window."""
-    wanted = {segment.series.pk for segment in segments}
     sealed = defaultdict(list)
-    for extent in chunks.extents(reader, run, window):
-        if extent.series_pk in wanted:
-            sealed[extent.series_pk].append(extent.pk)
+    for extent in chunks.extents(reader, run, window, of={segment.series.pk for segment in segments}):
+        sealed[extent.series_pk].append(extent.pk)
     decoded = chunks.load(reader, [pk for pks in sealed.values() for pk in pks])
     names = {segment.series.key.name for segment in segments}
-    unsealed = journal.by_series(journal.read(reader, run, window), names)
+    ranks = {segment.series.key.rank for segment in segments}
+    unsealed = journal.by_series(journal.read(reader, run, window, ranks=ranks), names)
     return [
         merge([*(decoded[pk] for pk in sealed[series.pk]), unsealed.get(series.key, NO_POINTS)])
         .within(window)

@@ -64,13 +64,16 @@ def query(
 ) -> list[Series]:
     """One series per name, raw if it fits `max_points` and no `bucket_width` is asked for."""
     attempts = runs.attempts_of(reader, run)
-    entries = catalog.by_name(catalog.of_run(reader, run, names))
-    unsealed = journal.by_series(journal.read(reader, run, selection.span), set(names))
+    find = catalog.leading if selection.rank is None else catalog.of_run
+    entries = catalog.by_name(find(reader, run, names))
+    shown = {name: segments_of(entries.get(name, []), attempts, selection) for name in names}
+    ranks = {segment.series.key.rank for segments in shown.values() for segment in segments}
+    unsealed = journal.by_series(journal.read(reader, run, selection.span, ranks=ranks), set(names))
     number_of = {attempt.pk: number for number, attempt in enumerate(attempts, start=1)}
     all_steps = Selection(rank=selection.rank, attempt=selection.attempt)
     results = []
     for name in names:
-        segments = segments_of(entries.get(name, []), attempts, selection)
+        segments = shown[name]
         parts = _parts(reader, run, segments, unsealed)
         count = sum(part.size if isinstance(part, Summary) else len(part) for part in parts)
         points, averages, width = _fit(reader, parts, count, max_points or count, bucket_width, stat)

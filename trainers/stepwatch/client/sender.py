@@ -17,6 +17,7 @@ from stepwatch.client.spool import Spool
 from stepwatch.client.transport import Refused, ServerError, Transport, Unreachable
 
 CONTACT_SECONDS = 1.0  # replies carry stop requests, which must arrive within two seconds
+_LONGEST_CONTACT_SECONDS = 1.5
 _FIRST_RETRY_SECONDS = 0.25
 _LONGEST_RETRY_SECONDS = 5.0
 _LONGEST_FLUSH_INTERVAL = 10.0
@@ -24,6 +25,11 @@ _LONGEST_FLUSH_INTERVAL = 10.0
 # At the end of a run: how long to bear with a server that fails at once, and with one that says nothing.
 _OUTAGE_PATIENCE_SECONDS = 2.0
 SILENCE_PATIENCE_SECONDS = 5.0
+
+
+def contact_seconds(flush_interval: float) -> float:
+    """How long a silence calls for a heartbeat. None is sent to a busy server just ahead of a batch."""
+    return min(max(CONTACT_SECONDS, flush_interval + 0.25), _LONGEST_CONTACT_SECONDS)
 
 
 class Sender:
@@ -153,8 +159,8 @@ class Sender:
             self._warned_of_outage = False
             say(f"{self._url} is taking data again")
         if reply is not None:
-            self._next_heartbeat = self.last_contact + CONTACT_SECONDS
             self.hear(reply)
+            self._next_heartbeat = self.last_contact + contact_seconds(self.flush_interval)
 
     def _note_failure(self, error: Exception) -> None:
         self._asking_since = None

@@ -10,7 +10,7 @@ from stepwatch_server.api.fields import Number, RunId
 from stepwatch_server.api.replies import StrictJSON, TrustedJSON, strict_numbers
 from stepwatch_server.api.services import App
 from stepwatch_server.detect import roles
-from stepwatch_server.ingest import replay
+from stepwatch_server.ingest import watchers
 from stepwatch_server.store import runs, series
 from stepwatch_server.store.points import catalog, means
 from stepwatch_server.store.points.columns import Points
@@ -101,9 +101,8 @@ def list_watchers(run_id: RunId, app: App) -> Response:
     """Each rule's state on this run: watching, pending, firing, missing_inputs, off or error."""
     with app.db.read() as reader:
         run = runs.get(reader, run_id)
-        rules = app.rulebook.current(reader)
-        engine = replay.resume(reader, run, rules) or replay.replay(reader, run, rules)
-    return StrictJSON({"watchers": msgspec.to_builtins(engine.watchers())})
+        found, _ = watchers.of_run(reader, run, app.rulebook.current(reader))
+    return StrictJSON({"watchers": msgspec.to_builtins(found)})
 
 
 @router.get("/sparklines", response_model=Sparklines)
@@ -115,7 +114,7 @@ def get_sparklines(ids: Annotated[list[RunId], Query(alias="run", max_length=50)
 
 
 def _sparklines(reader: Reader, run: Run) -> list[dict[str, Any]]:
-    names = list(catalog.by_name(catalog.of_run(reader, run)))
+    names = list(catalog.by_name(catalog.leading(reader, run)))
     role_of = roles.assign(names, runs.details(reader, run).roles)
     first_with = {role_of[name]: name for name in reversed(names) if name in role_of}
     key = [next((first_with[role] for role in row if role in first_with), None) for row in _KEY_ROLES]

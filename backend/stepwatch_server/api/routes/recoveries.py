@@ -1,5 +1,6 @@
 """Roll-backs: what wrappers and trainers ask, and what the run's page shows."""
 
+from asyncio import wrap_future
 from typing import Annotated
 
 import msgspec
@@ -81,10 +82,10 @@ class Stories(BaseModel):
 
 
 @router.post("/runs/{run_id}/recoveries")
-def check_in(run_id: RunId, body: CheckInBody, app: App, offset: ClockOffset) -> OrdersReply:
+async def check_in(run_id: RunId, body: CheckInBody, app: App, offset: ClockOffset) -> OrdersReply:
     """For `stepwatch run --recover`: say how the program stands on this node, and hear what to do."""
     told = CheckIn(**body.model_dump(exclude=set(SenderBody.model_fields)))
-    orders = app.ingest.check_in(run_id, body.sender(offset), told).result()
+    orders = await wrap_future(app.ingest.check_in(run_id, body.sender(offset), told))
     return OrdersReply(**msgspec.structs.asdict(orders))
 
 

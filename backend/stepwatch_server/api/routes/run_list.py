@@ -112,12 +112,12 @@ def get_run(run_id: RunId, app: App) -> Response:
     return described(app, run_id)
 
 
-def described(app: Services, run_id: str) -> Response:
+def described(app: Services, run_id: str, with_summary: bool = True) -> Response:
     with app.db.read() as reader:
         run = runs.get(reader, run_id)
         details = runs.details(reader, run)
         firing = alerts.firing(reader, [run.pk]).get(run.pk, ())
-        summary = summaries.current(reader, [run.pk])[run.pk]
+        summary = summaries.current(reader, [run.pk])[run.pk] if with_summary else {}
     row = _row(run, Shown(details.host, details.tags, details.notes, details.config), firing, summary)
     return TrustedJSON({**row, "environment": details.environment, "role_overrides": details.roles})
 
@@ -133,7 +133,7 @@ def page_of_runs(
         pks = [run.pk for run in found]
         shown = listing.shown(reader, pks, with_config=bool(keys))
         firing = alerts.firing(reader, pks)
-        summary = _summaries(reader, wanted, pks, None if "*" in metrics else metrics) if metrics else {}
+        summary = _summaries(app, reader, wanted, pks, None if "*" in metrics else metrics) if metrics else {}
     rows = [_row(run, shown[run.pk], firing.get(run.pk, ()), summary.get(run.pk, {})) for run in found]
     if "*" not in keys:
         for row in rows:
@@ -142,12 +142,15 @@ def page_of_runs(
 
 
 def _summaries(
-    reader: Reader, wanted: Listing, run_pks: list[int], metrics: set[str] | None
+    app: Services, reader: Reader, wanted: Listing, run_pks: list[int], metrics: set[str] | None
 ) -> dict[int, dict[str, Summary]]:
     """What is shown must be what was sorted and filtered by, though a batch may have come since."""
     ranked = summaries.stored(reader, run_pks, metrics, listing.metrics_read(reader, wanted))
-    others = metrics and metrics.difference(*ranked.values())
-    current = summaries.current(reader, run_pks, others) if others is None or others else {}
+    if metrics is None:
+        current = summaries.current(reader, run_pks)
+    else:
+        others = metrics.difference(*ranked.values())
+        current = app.indexer.current(reader, run_pks, others) if others else {}
     return {pk: current.get(pk, {}) | ranked[pk] for pk in run_pks}
 
 

@@ -1,8 +1,10 @@
 """Describing, editing and deleting runs."""
 
+from asyncio import wrap_future
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Response
+from fastapi.concurrency import run_in_threadpool
 from pydantic import AfterValidator, BaseModel, Field
 
 from stepwatch.limits import MAX_TAGS
@@ -78,14 +80,17 @@ class RunStanding(BaseModel):
 
 
 @router.put("/runs/{run_id}", response_model=run_list.RunReply | RunStanding)
-def report_run(run_id: RunId, body: RunReport, app: App, caller: Caller, offset: ClockOffset) -> Response:
+async def report_run(
+    run_id: RunId, body: RunReport, app: App, caller: Caller, offset: ClockOffset
+) -> Response:
     """Create the run, or update the fields that are given, except those that a person has set."""
     fields = body.model_dump(exclude={*_EndingBody.model_fields, *SenderBody.model_fields}, exclude_none=True)
     edit = Edit(**fields, rank=body.rank or 0, token_name=None if caller == LOCAL_USER else caller.name)
-    status = app.ingest.report(run_id, edit, body.sender(offset), body.report()).result()
+    # Not on a thread: a launch's ranks would take them all, and keep out another run's report of a crash.
+    status = await wrap_future(app.ingest.report(run_id, edit, body.sender(offset), body.report()))
     if caller.scope == "ingest":
         return TrustedJSON({"id": run_id, "status": status})
-    return run_list.described(app, run_id)
+    return await run_in_threadpool(run_list.described, app, run_id, with_summary=body.launch is None)
 
 
 @router.patch("/runs/{run_id}", response_model=run_list.RunReply)

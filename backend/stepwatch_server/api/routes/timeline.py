@@ -1,6 +1,7 @@
 """What happened to a run besides its points: attempts, annotations, checkpoints and requests."""
 
 import time
+from asyncio import wrap_future
 from typing import Literal
 
 from fastapi import APIRouter
@@ -65,13 +66,13 @@ class Timeline(BaseModel):
 
 
 @router.post("/runs/{run_id}/events")
-def add_event(run_id: RunId, body: EventBody, app: App, offset: ClockOffset) -> Accepted:
+async def add_event(run_id: RunId, body: EventBody, app: App, offset: ClockOffset) -> Accepted:
     """Leave a note, report a checkpoint, raise an alert, or say that the metrics are meant to change."""
     if body.kind == "alert" and not body.text.strip():
         raise InvalidInput("text: an alert needs some words")
     when = time.time() if body.time is None else body.time
     event = Event(body.id or events.new_id(), None, body.kind, body.step, when, body.text, None)
-    app.ingest.add_event(run_id, event, body.sender(offset), body.severity).result()
+    await wrap_future(app.ingest.add_event(run_id, event, body.sender(offset), body.severity))
     return Accepted(id=event.id)
 
 

@@ -6,7 +6,7 @@ the findings.
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from math import isfinite
 from operator import attrgetter
 
@@ -23,7 +23,7 @@ from stepwatch_server.detect.finding import Finding
 from stepwatch_server.detect.profile import Profile, profile_of
 from stepwatch_server.detect.roles import ROLES, RoleBook
 from stepwatch_server.detect.rules import Rule, RuleSet
-from stepwatch_server.detect.rules.comparisons import Comparison, Lasting, leaves
+from stepwatch_server.detect.rules.comparisons import Comparison, Lasting, OnMetric, leaves
 from stepwatch_server.detect.rules.rows import RowRule
 from stepwatch_server.detect.tracks.table import Layout, TrackTable
 from stepwatch_server.detect.tracks.track import Track
@@ -83,6 +83,7 @@ class _Snapshot(msgspec.Struct):
     episodes: Episodes
     errors: dict[str, str]
     position: _Position
+    edited: frozenset[str] = frozenset()
 
 
 class Engine:
@@ -95,6 +96,7 @@ class Engine:
         self._position = _Position()
         self._states: dict[_StateKey, MonitorState] = {}
         self._errors: dict[str, str] = {}
+        self._edited: frozenset[str] = frozenset()
         self._monitors: list[Monitor] = []
         self._by_track: dict[int, list[BuiltinMonitor]] = {}
         self._custom: list[CustomMonitor] = []
@@ -108,6 +110,11 @@ class Engine:
         return self._position.saw_late_points
 
     @property
+    def edited_rules(self) -> frozenset[str]:
+        """Those that concern this run, and have changed since it began. See `take_over`."""
+        return self._edited
+
+    @property
     def profile(self) -> Profile:
         return self._run.profile
 
@@ -116,10 +123,15 @@ class Engine:
         """Whether the run has logged anything that a rule can read more from than that it is finite."""
         return self._can_judge
 
-    def feed(self, frames: Iterable[Frame], rank: int = 0) -> list[Finding]:
-        """Take a batch. Returns the episodes that began, changed or resolved, in their latest form."""
+    def feed(
+        self, frames: Iterable[Frame], rank: int = 0, pause: Callable[[], None] | None = None
+    ) -> list[Finding]:
+        """Take a batch. Returns the episodes that began, changed or resolved, in their latest form.
+
+        `pause` is called between rows, for a caller that must let other work in.
+        """
         for stretch in stretches_of(frames):
-            self._take_stretch(stretch, rank)
+            self._take_stretch(stretch, rank, pause)
         if len(self._tracks.ranks) > 1:
             self._look_for_blame()
         return self._episodes.collect_changes()
@@ -131,6 +143,9 @@ class Engine:
     def roles(self) -> dict[str, str]:
         return dict(self._tracks.book.roles)
 
+    def followed(self) -> Collection[str]:
+        return self._tracks.followed.keys()
+
     def watchers(self) -> list[Watcher]:
         """What each rule is doing for this run."""
         return [
@@ -138,12 +153,49 @@ class Engine:
             for name, rule in self._rules.items()
         ]
 
-    def update_context(self, context: RunContext) -> None:
-        """Apply a new config, project, tags or role overrides from the next row on."""
+    def update_context(self, context: RunContext, rules: RuleSet | None = None) -> None:
+        """Apply a new config, project, tags, role overrides or rules from the next row on."""
+        self._rule_set = rules or self._rule_set
         tracks, editions, setup = self._tracks, self._editions, self._setup
         self._configure(context)
         self._tracks.adopt(tracks.book.names, tracks.ranks, tracks.followed.values(), tracks.side.values())
         self._carry_on_from(editions, setup)
+
+    def take_over(self, replayed: "Engine", rules: frozenset[str]) -> None:
+        """Have these rules go on from what they made of the whole run in an engine of their own."""
+        places, offset = self._episodes.replace_rules(rules, replayed._episodes)
+        self._states = {key: state for key, state in self._states.items() if state.rule not in rules}
+        for state in self._states.values():
+            state.episode = None if state.episode is None else places[state.episode]
+        for key, state in replayed._states.items():
+            state.episode = None if state.episode is None else state.episode + offset
+            self._states[key] = state
+        self._errors = {name: text for name, text in self._errors.items() if name not in rules}
+        self._errors |= replayed._errors
+        self._tracks.add_longer(replayed._tracks.followed.values())
+        self._edited -= rules
+        self._wire()
+
+    def needed_to_rewind(self, step: int) -> dict[str, int]:
+        """For `rewound`: by metric, the step from which on it needs the samples before `step`."""
+        starts = {name: track.refill_from(step) for name, track in self._tracks.followed.items()}
+        return {name: start for name, start in starts.items() if start < step}
+
+    def rewound(self, step: int, recent: Mapping[str, tuple[list[int], list[float]]]) -> "Engine":
+        """An engine with the levels that this one had before a step, near enough, and with no episodes."""
+        engine = Engine(self._rule_set, self._context)
+        tracks = [
+            one.before(step, *recent.get(name, ([], []))) for name, one in self._tracks.followed.items()
+        ]
+        if kept := [track for track in tracks if track.logged]:
+            engine._tracks.adopt(self._tracks.book.names, (), kept, ())
+            changes = [change for change in self._expected_changes if change < step - 1]
+            top_step = min(self._position.top_step, step - 1)
+            engine._position = _Position(
+                self._position.first_step, top_step, 1, False, max(changes, default=None)
+            )
+            engine._wire()
+        return engine
 
     def snapshot(self) -> bytes:
         return msgspec.msgpack.encode(
@@ -159,6 +211,7 @@ class Engine:
                 self._episodes,
                 self._errors,
                 self._position,
+                self._edited,
             )
         )
 
@@ -176,6 +229,7 @@ class Engine:
         if saved.stamp != engine._stamp:
             return None
         engine._episodes, engine._errors, engine._position = saved.episodes, saved.errors, saved.position
+        engine._edited = saved.edited
         engine._states = {(state.rule, state.metric, state.rank): state for state in saved.states}
         engine._tracks.adopt(saved.names, saved.ranks, saved.followed, saved.side)
         engine._carry_on_from(saved.editions, saved.setup)
@@ -183,17 +237,13 @@ class Engine:
 
     def _configure(self, context: RunContext) -> None:
         overrides = {**self._rule_set.role_overrides, **context.roles}
+        self._context = context
         self._rules, self._tags = self._rule_set.for_run(context), context.tags
         self._run.settings, self._expected_changes = context.settings(), sorted(context.expected_changes)
         self._stamp = _digest(STATE_VERSION, overrides)
         self._editions = {name: _digest(rule) for name, rule in self._rules.items()}
         self._setup = _digest(self._stamp, self._run.settings, list(self._tags))
-        custom = [
-            leaf
-            for rule in self._rules.values()
-            if rule.enabled and isinstance(rule.when, Lasting)
-            for leaf in leaves(rule.when)
-        ]
+        custom = [leaf for rule in self._rules.values() for leaf in _leaves_of(rule)]
         self._tracks = TrackTable(
             RoleBook(overrides),
             frozenset(ROLES) - _CHART_ONLY_ROLES,
@@ -205,6 +255,7 @@ class Engine:
         edited = {name for name, edition in self._editions.items() if editions.get(name) != edition}
         self._errors = {name: error for name, error in self._errors.items() if name not in edited}
         self._wire()
+        self._edited |= set(filter(self._is_concerned_by, edited | (editions.keys() - self._editions.keys())))
         for monitor in self._monitors:
             if monitor.state.rule in edited:
                 monitor.state.is_edited, monitor.state.muted_until = True, 0
@@ -214,11 +265,21 @@ class Engine:
             for track in self._tracks.all():
                 track.wake()
 
-    def _take_stretch(self, stretch: Stretch, rank: int) -> None:
-        names, steps, values = stretch
-        width, row = len(names), 0
+    def _is_concerned_by(self, name: str) -> bool:
+        """Whether a rule has something to read in this run, or has had something to say of it."""
+        book, rule = self._tracks.book, self._rules.get(name)
+        if name in self._episodes.counts or (book.names and self._monitors_named(name)):
+            return True
+        own = _leaves_of(rule) if rule else []
+        return any(leaf.reads(metric, book.roles.get(metric)) for leaf in own for metric in book.names)
+
+    def _take_stretch(self, stretch: Stretch, rank: int, pause: Callable[[], None] | None) -> None:
+        names, steps, rows = stretch
+        row = 0
         while row < len(steps):
-            row_values = values[row * width : (row + 1) * width]
+            if pause:
+                pause()
+            row_values = rows[row].tolist()
             layout = self._tracks.layout(names, rank, row_values)
             if layout.moves_step and self._begin_anew_before(steps[row]):
                 continue
@@ -227,7 +288,7 @@ class Engine:
             self._take_row(layout, steps[row], row_values)
             row += 1
             if not (self._custom or self._waiting or self._tracks.changed or self._changes_ahead()):
-                calm = layout.take_calm_rows(steps, values, row)
+                calm = layout.take_calm_rows(steps, rows, row)
                 if calm and layout.moves_step:
                     self._position.advance_over(steps[row : row + calm])
                 row += calm
@@ -353,6 +414,10 @@ class Engine:
                     yield CustomMonitor(rule, state_for(track.metric), episodes, run, [track], track)
         elif isinstance(condition, Lasting):
             yield CustomMonitor(rule, state_for(None), episodes, run, followed, None)
+
+
+def _leaves_of(rule: Rule) -> list[OnMetric]:
+    return list(leaves(rule.when)) if rule.enabled and isinstance(rule.when, Lasting) else []
 
 
 def _digest(*parts: object) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepwatch.wire import Frame
 
-_MOST_VALUES = 16_384  # unpacked at a time, since a float takes four times its bytes
+_MOST_ROWS = 4096  # whose steps are unpacked at a time
 
 
 class Stretch(NamedTuple):
@@ -15,19 +16,18 @@ class Stretch(NamedTuple):
 
     names: tuple[str, ...]
     steps: list[int]
-    values: list[float]  # row after row
+    rows: NDArray[np.float64]
 
 
 def stretches_of(frames: Iterable[Frame]) -> Iterator[Stretch]:
     for frame, first, end in _in_order(list(frames)):
-        width = len(frame.names)
-        steps, values = np.frombuffer(frame.steps, np.int64), np.frombuffer(frame.values)
-        most_rows = _MOST_VALUES // width + 1
-        for start in range(first, end, most_rows):
-            stop = min(start + most_rows, end)
-            yield Stretch(
-                frame.names, steps[start:stop].tolist(), values[start * width : stop * width].tolist()
-            )
+        steps, rows = (
+            np.frombuffer(frame.steps, np.int64),
+            np.frombuffer(frame.values).reshape(-1, len(frame.names)),
+        )
+        for start in range(first, end, _MOST_ROWS):
+            stop = min(start + _MOST_ROWS, end)
+            yield Stretch(frame.names, steps[start:stop].tolist(), rows[start:stop])
 
 
 def _in_order(frames: Sequence[Frame]) -> Iterator[tuple[Frame, int, int]]:

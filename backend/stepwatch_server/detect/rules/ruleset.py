@@ -163,9 +163,11 @@ class RuleSet:
     def names(self) -> Collection[str]:
         return self._layers.keys()
 
-    def only(self, name: str) -> "RuleSet":
-        """Just this rule, as for a backtest."""
-        return RuleSet({name: self._layers[name]}, self.role_overrides)
+    def only(self, *names: str) -> "RuleSet":
+        """Just those of its rules, as for a backtest."""
+        return RuleSet(
+            {name: own for name, own in self._layers.items() if name in names}, self.role_overrides
+        )
 
     def for_run(self, context: RunContext) -> dict[str, Rule]:
         """The rules whose scope covers a run, as tuned for it. Those switched off are included."""

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from math import isfinite
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from stepwatch_server.detect.roles import RoleBook, is_system_metric
 from stepwatch_server.detect.tracks.track import RECENT, Track
 from stepwatch_server.detect.tracks.view import RunView
@@ -24,28 +27,28 @@ class Layout(NamedTuple):
     has_untracked: bool
     error_counts: list[int]  # untracked columns that are alarming as soon as they are not 0
     moves_step: bool  # unless all are system metrics, which count on an axis of their own
-    width: int
 
-    def take_calm_rows(self, steps: list[int], values: list[float], start: int) -> int:
+    def take_calm_rows(self, steps: list[int], rows: NDArray[np.float64], start: int) -> int:
         """Take at once the rows from `start` on that would need no look one by one. Returns how many."""
         # Bounded even with no tracks, since rows that prove not to be calm are tried again from the next one.
         end = min(len(steps), start + RECENT)
         for _, track in self.tracked:
-            end = min(end, start + track.room)
             if end - start < _WORTH_TAKING_AT_ONCE:
-                return 0
-        taken, rows = steps[start:end], values[start * self.width : end * self.width]
-        columns = [(track, rows[column :: self.width]) for column, track in self.tracked]
-        is_calm = (
-            isfinite(sum(rows))
-            and taken == sorted(taken)
-            and all(track.is_calm(taken[0], column) for track, column in columns)
-            and not any(any(rows[column :: self.width]) for column in self.error_counts)
+                break
+            end = min(end, start + track.room)
+        if end - start < _WORTH_TAKING_AT_ONCE:
+            return 0
+        taken, block = steps[start:end], rows[start:end]
+        lows, highs = block.min(axis=0).tolist(), block.max(axis=0).tolist()
+        if not isfinite(sum(lows) + sum(highs)) or any(lows[at] or highs[at] for at in self.error_counts):
+            return 0
+        is_calm = taken == sorted(taken) and all(
+            track.is_calm(taken[0], lows[at], highs[at]) for at, track in self.tracked
         )
         if not is_calm:
             return 0
-        for track, column in columns:
-            track.add_calm(taken, column)
+        for at, track in self.tracked:
+            track.add_calm(taken, block[:, at].tolist())
         return len(taken)
 
 
@@ -77,6 +80,15 @@ class TrackTable:
         self.followed = {track.metric: track for track in followed}
         self.side = {(track.metric, track.rank): track for track in side}
         self._refresh_roles()
+
+    def add_longer(self, tracks: Iterable[Track]) -> None:
+        """Take those that have seen more of their series than this table's own."""
+        for track in tracks:
+            own = self.followed.get(track.metric)
+            if own is None or own.logged < track.logged:
+                self.followed[track.metric] = track
+                self.side.pop((track.metric, track.rank), None)
+                self._note_change()
 
     def begin_anew(self) -> None:
         self.followed = {metric: track.anew() for metric, track in self.followed.items()}
@@ -119,7 +131,7 @@ class TrackTable:
             elif self.book.roles.get(name) == "gpu_errors":
                 error_counts.append(column)
         moves_step = not all(map(is_system_metric, names))
-        return Layout(tracked, len(tracked) < len(names), error_counts, moves_step, len(names))
+        return Layout(tracked, len(tracked) < len(names), error_counts, moves_step)
 
     def _find(self, name: str, rank: int) -> Track | None:
         track = self.followed.get(name)

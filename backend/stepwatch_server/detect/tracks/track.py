@@ -159,12 +159,13 @@ class Track(msgspec.Struct):
         if not is_calm and self.calm_low <= self.calm_high:
             self.wake()
         self.stands_out = not is_calm
+        part: list[float] = []
         if self.count == self.next_part:
-            self._close_part()
+            part = self._close_part()
         elif is_calm:
             return False
         if self.count >= self.eager_until and self.count > _LATELY:
-            ordered = sorted(self.values)
+            ordered = part if len(part) == len(self.values) else sorted(self.values)
             low, high = ordered[_SPIKES], ordered[-_SPIKES - 1]
             self.calm_low, self.calm_high = 2 * low - high, 2 * high - low
         return True
@@ -174,11 +175,11 @@ class Track(msgspec.Struct):
         """How many calm samples it can take before a rule is due to look."""
         return self.next_part - self.count - 1
 
-    def is_calm(self, first_step: int, values: list[float]) -> bool:
-        """Whether these finite values, for which there is room, could all go to `add_calm`."""
-        if self.may_repeat and (self.holds or values.count(self.last) < len(values)):
+    def is_calm(self, first_step: int, low: float, high: float) -> bool:
+        """Whether finite values in this range, for which there is room, could all go to `add_calm`."""
+        if self.may_repeat and (self.holds or not low == high == self.last):
             return False
-        return first_step >= self.step and self.calm_low <= min(values) and max(values) <= self.calm_high
+        return first_step >= self.step and self.calm_low <= low and high <= self.calm_high
 
     def add_calm(self, steps: list[int], values: list[float]) -> None:
         """The same as `add` for each, but quicker."""
@@ -194,6 +195,32 @@ class Track(msgspec.Struct):
         kept = {name: getattr(self, name) for name in self.__struct_fields__ if name.startswith("nonfinite")}
         was_finite = self.was_finite or bool(self.count)
         return Track(self.metric, self.rank, self.role, self.step, self.logged, was_finite=was_finite, **kept)
+
+    def refill_from(self, step: int) -> int:
+        """The step from which on `before` needs the samples. It is `step` if it needs none."""
+        if self.step < step or not self.blocks:
+            return step
+        first = self.blocks.steps[0]
+        reach = 2 * RECENT * (self.step - first) // max(self.count, self.logged // RECENT)
+        # A power of two, so that series which are logged together are read together.
+        return min(step, max(first, step - 2 ** reach.bit_length()))
+
+    def before(self, step: int, steps: list[int], values: list[float]) -> "Track":
+        """The series as it stood before a step, to within a block, given its last samples until then."""
+        if self.step < step:
+            return self
+        blocks = self.blocks
+        kept = max(blocks.index_of(step) - 1, 0)  # the last to begin before it may end after it
+        count = kept * blocks.size
+        track = Track(self.metric, self.rank, self.role, logged=max(count - len(values), 0))
+        for sample in zip(steps, values, strict=True):
+            track.add(*sample)
+        if track.count < count and track.count >= RECENT // 2:
+            track.blocks = Blocks(
+                blocks.steps[:kept], blocks.means[:kept], blocks.medians[:kept], blocks.size
+            )
+            track.count, track.next_part = count, count + blocks.part_size
+        return track
 
     def wake(self) -> None:
         """Have the next few samples looked at, wherever they fall."""
@@ -219,18 +246,22 @@ class Track(msgspec.Struct):
         self.count, self.next_part = 2, 3
         self.calm_low, self.eager_until = inf, 0
 
-    def _close_part(self) -> None:
+    def _close_part(self) -> list[float]:
+        """Gives its samples, sorted."""
         blocks, size = self.blocks, self.blocks.part_size
         part, lately = self.values[-size:], blocks.means[-_LATELY:]
         level = sum(part) / size
         if lately and not _within_reach(level, lately, size / blocks.size):
             self.watchful_until = self.count + _EAGER * blocks.size
-        has_grown = blocks.add_part(self.steps[-size], level, median(part) if size > 1 else part[0])
+        part.sort()
+        middle = (part[size // 2 - 1] + part[size // 2]) / 2  # its size is 1, or even
+        has_grown = blocks.add_part(self.steps[-size], level, middle)
         known = len(blocks.steps)
         is_routine = has_grown and known % (known // _LATELY + 1) == 0
         self.stands_out |= is_routine or self.count <= self.watchful_until
         del self.values[:-RECENT], self.steps[:-RECENT]
         self.next_part = self.count + blocks.part_size
+        return part
 
     def _add_nonfinite(self, step: int, value: float) -> None:
         if not self.nonfinite_streak:

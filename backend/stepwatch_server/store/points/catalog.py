@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import ColumnElement, Select, and_, bindparam, func, select
 
 from stepwatch_server.store.points.columns import ALL_STEPS, StepRange
 from stepwatch_server.store.runs import Attempt, Run
@@ -37,7 +37,28 @@ _OF_RUN = (
     .order_by(series.c.pk)
 )
 _NAMED = _OF_RUN.where(series.c.name.in_(bindparam("names", expanding=True)))
-_SET_FIRST_STEP = series.update().where(series.c.pk == bindparam("series_pk"))
+_SINCE = _OF_RUN.where(series.c.pk > bindparam("after_pk"))
+_LOWER_FIRST_STEP = series.update().where(
+    series.c.pk == bindparam("series_pk"), series.c.first_step > bindparam("lower")
+)
+
+
+def _leading(*conditions: ColumnElement[bool]) -> "Select[Any]":
+    own, is_of_run = series.c, series.c.run_pk == bindparam("run_pk")
+    least = (func.min(own[name]).label(name) for name in ("pk", "rank", "first_step"))
+    lowest = (
+        select(own.name, own.attempt_pk, *least)
+        .where(is_of_run, *conditions)
+        .group_by(own.name, own.attempt_pk)
+        .subquery()
+    )
+    same = and_(is_of_run, *(own[name] == lowest.c[name] for name in SeriesKey._fields))
+    columns = own.pk, own.name, own.attempt_pk, own.rank, lowest.c.first_step
+    return select(*columns).join_from(lowest, series, same).order_by(lowest.c.pk)
+
+
+_LEADING = _leading()
+_LEADING_NAMED = _leading(series.c.name.in_(bindparam("names", expanding=True)))
 
 
 def of_run(reader: Reader, run: Run, names: Collection[str] | None = None) -> list[Entry]:
@@ -47,6 +68,25 @@ def of_run(reader: Reader, run: Run, names: Collection[str] | None = None) -> li
     else:
         rows = reader.execute(_NAMED, {"run_pk": run.pk, "names": list(names)})
     return _entries(rows)
+
+
+def leading(reader: Reader, run: Run, names: Collection[str] | None = None) -> list[Entry]:
+    """All that `on_rank` needs by default: each metric's lowest rank in each attempt, in order of appearance.
+
+    Their first steps are the earliest of any rank's.
+    """
+    if names is None:
+        return _entries(reader.execute(_LEADING, {"run_pk": run.pk}))
+    return _entries(reader.execute(_LEADING_NAMED, {"run_pk": run.pk, "names": list(names)}))
+
+
+def of_attempts(reader: Reader, run: Run, attempt_pks: Collection[int]) -> list[Entry]:
+    return _entries(reader.execute(_OF_RUN.where(series.c.attempt_pk.in_(attempt_pks)), {"run_pk": run.pk}))
+
+
+def added_since(reader: Reader, run: Run, after_pk: int) -> list[Entry]:
+    """A run gains series only while it is locked, so their keys rise."""
+    return _entries(reader.execute(_SINCE, {"run_pk": run.pk, "after_pk": after_pk}))
 
 
 def add(tx: Transaction, run: Run, first_steps: Mapping[SeriesKey, int]) -> list[Entry]:
@@ -59,7 +99,9 @@ def _entries(rows: Iterable[Any]) -> list[Entry]:
 
 
 def move_first_steps(tx: Transaction, moved: Iterable[Entry]) -> None:
-    tx.execute(_SET_FIRST_STEP, [{"series_pk": entry.pk, "first_step": entry.first_step} for entry in moved])
+    """Only ever back."""
+    rows = [{"series_pk": pk, "lower": first_step, "first_step": first_step} for pk, _, first_step in moved]
+    tx.execute(_LOWER_FIRST_STEP, rows)
 
 
 def by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:

@@ -74,11 +74,20 @@ def summaries(reader: Reader, run: Run, segment: Segment) -> list[Summary]:
 
 
 def extents(
-    reader: Reader, run: Run, span: StepRange = ALL_STEPS, smaller_than: int | None = None
+    reader: Reader,
+    run: Run,
+    span: StepRange = ALL_STEPS,
+    smaller_than: int | None = None,
+    of: Collection[int] | None = None,
 ) -> list[Extent]:
-    """Where each of the run's chunks that touch `span` lies, oldest first."""
+    """Where each chunk that touches `span` lies, oldest first: the run's, or those `of` some series."""
     query = _EXTENTS if smaller_than is None else _EXTENTS.where(chunks.c.size < smaller_than)
-    return sorted(map(Extent._make, reader.execute(query, {"run_pk": run.pk, **span._asdict()}).all()))
+    bounds = {"run_pk": run.pk, **span._asdict()}
+    if of is None:
+        return sorted(map(Extent._make, reader.execute(query, bounds).all()))
+    query = query.where(chunks.c.series_pk.in_(bindparam("of", expanding=True)))
+    rows = (row for some in _in_lots(of) for row in reader.execute(query, {**bounds, "of": some}))
+    return sorted(map(Extent._make, rows))
 
 
 def load(reader: Reader, pks: Collection[int]) -> dict[int, Points]:
@@ -118,7 +127,9 @@ def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[dict[s
 
 def replace(tx: Transaction, old_pks: Collection[int], new_rows: list[dict[str, Any]]) -> None:
     # Inserting first keeps SQLite from using a key again: keys give the order in which chunks were sealed.
-    if new_rows:
+    if new_rows and not any(row["means"] for row in new_rows):
+        tx.execute(chunks.insert(), new_rows)  # several times quicker than with RETURNING
+    elif new_rows:
         insert = chunks.insert().returning(chunks.c.pk, sort_by_parameter_order=True)
         pks = tx.execute(insert, new_rows).scalars()
         _store_means(tx, {pk: row["means"] for pk, row in zip(pks, new_rows, strict=True)})

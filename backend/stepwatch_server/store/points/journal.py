@@ -7,12 +7,13 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from sqlalchemy import bindparam, delete, select, text
+from sqlalchemy import ColumnElement, and_, bindparam, delete, func, select, text, tuple_
 
 from stepwatch.wire import Frame
 from stepwatch_server.store.points.catalog import SeriesKey
 from stepwatch_server.store.points.codec import DamagedData
 from stepwatch_server.store.points.columns import ALL_STEPS, Points, StepRange, chain, to_millis
+from stepwatch_server.store.prepared import Prepared
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.points import journal
 from stepwatch_server.store.transaction import Reader, Transaction
@@ -20,7 +21,7 @@ from stepwatch_server.store.transaction import Reader, Transaction
 _MSGPACK_FRAMES = 1
 _DECODER = msgspec.msgpack.Decoder(list[Frame])
 
-_APPEND = journal.insert()
+_APPEND = Prepared(journal.insert())
 _READ = (
     select(journal.c.attempt_pk, journal.c.rank, journal.c.encoding, journal.c.frames)
     .where(
@@ -31,8 +32,9 @@ _READ = (
     )
     .order_by(journal.c.batch)
 )
+_READ_RANKS = _READ.where(journal.c.rank.between(bindparam("lowest"), bindparam("highest")))
 
-
+Origin = tuple[int, int]  # an attempt's key, and a rank
 Batches = tuple[int, int, int]  # a run's key, and its batches above one number and up to another
 
 
@@ -44,26 +46,39 @@ class Entry(NamedTuple):
     frames: list[Frame]
 
 
-def append(tx: Transaction, run: Run, batch: int, entry: Entry, span: StepRange) -> None:
+def encode(frames: list[Frame]) -> bytes:
+    return msgspec.msgpack.encode(frames)
+
+
+def append(tx: Transaction, run: Run, batch: int, origin: Origin, span: StepRange, encoded: bytes) -> None:
     row = {
         "run_pk": run.pk,
         "batch": batch,
-        "attempt_pk": entry.attempt_pk,
-        "rank": entry.rank,
+        "attempt_pk": origin[0],
+        "rank": origin[1],
         "first_step": span.first,
         "last_step": span.last,
         "encoding": _MSGPACK_FRAMES,
-        "frames": msgspec.msgpack.encode(entry.frames),
+        "frames": encoded,
     }
-    tx.execute(_APPEND, row)
+    _APPEND.run(tx.connection, row)
 
 
-def read(reader: Reader, run: Run, span: StepRange = ALL_STEPS, after: int = 0) -> list[Entry]:
-    """The batches numbered above `after` that touch `span`, oldest first."""
-    if run.last_batch <= max(run.sealed_batch, after):
+def read(
+    reader: Reader,
+    run: Run,
+    span: StepRange = ALL_STEPS,
+    after: int = 0,
+    ranks: Collection[int] | None = None,
+) -> list[Entry]:
+    """The batches numbered above `after` that touch `span`, oldest first. Other ranks' may be left out."""
+    if run.last_batch <= after or not run.journal_points:
         return []
     bounds = {"run_pk": run.pk, "after": after, "first": span.first, "last": span.last}
-    return [_entry(*row) for row in reader.execute(_READ, bounds)]
+    if ranks is None:
+        return [_entry(*row) for row in reader.execute(_READ, bounds)]
+    bounds |= {"lowest": min(ranks, default=0), "highest": max(ranks, default=-1)}
+    return [_entry(*row) for row in reader.execute(_READ_RANKS, bounds)]
 
 
 def read_ranges(reader: Reader, ranges: Collection[Batches]) -> dict[Batches, list[Entry]]:
@@ -87,8 +102,21 @@ def _entry(attempt_pk: int, rank: int, encoding: int, frames: bytes) -> Entry:
     return Entry(attempt_pk, rank, _DECODER.decode(frames))
 
 
-def discard(tx: Transaction, run: Run, through: int) -> None:
-    tx.execute(delete(journal).where(journal.c.run_pk == run.pk, journal.c.batch <= through))
+def count(reader: Reader, run: Run, through: int, origins: Sequence[Origin]) -> int:
+    """How many batches `discard` would take."""
+    return reader.execute(select(func.count()).where(_among(run, through, origins))).scalar_one()
+
+
+def discard(tx: Transaction, run: Run, through: int, origins: Sequence[Origin]) -> None:
+    """The batches up to a number, from the first of the origins to the last."""
+    tx.execute(delete(journal).where(_among(run, through, origins)))
+
+
+def _among(run: Run, through: int, origins: Sequence[Origin]) -> ColumnElement[bool]:
+    origin = tuple_(journal.c.attempt_pk, journal.c.rank)
+    return and_(
+        journal.c.run_pk == run.pk, journal.c.batch <= through, origin >= origins[0], origin <= origins[-1]
+    )
 
 
 def by_series(entries: Iterable[Entry], names: Collection[str] | None = None) -> dict[SeriesKey, Points]:

@@ -1,57 +1,91 @@
-"""Moving a run's journal into chunks: prepared from a snapshot, then committed in one short transaction."""
+"""Moving a run's journal into chunks: prepared from a snapshot, then committed in short transactions."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from stepwatch_server.store import runs
 from stepwatch_server.store.points import catalog, chunks, journal
+from stepwatch_server.store.points.catalog import Entry
 from stepwatch_server.store.points.chunks import Extent
 from stepwatch_server.store.points.columns import merge
+from stepwatch_server.store.points.journal import Origin
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.table import summaries
 from stepwatch_server.store.transaction import Reader, Transaction
 
+_CHUNKS_PER_PART = 1500
 
-@dataclass(frozen=True)
+
+@dataclass
 class Seal:
+    """One transaction's part: all the batches of some ranks."""
+
     run: Run  # as it was in the snapshot
-    replaced: list[int]
-    rows: list[dict[str, Any]]
-    summaries: summaries.Update | None  # carried over the batches that leave the journal
+    carried: summaries.Update | None = None  # the summaries, carried over the batches that leave the journal
+    origins: list[Origin] = field(default_factory=list)  # in order
+    batches: int = 0
+    points: int = 0
+    replaced: list[int] = field(default_factory=list)
+    rows: list[dict[str, Any]] = field(default_factory=list)
 
 
-def prepare(reader: Reader, run: Run) -> Seal:
-    fresh = journal.by_series(journal.read(reader, run))
-    entries = catalog.of_run(reader, run)
+def prepare(reader: Reader, run: Run, pause: Callable[[], None] = lambda: None) -> list[Seal]:
+    """The parts are to be committed in order. `pause` is called often."""
+    batches = defaultdict(list)
+    for batch in journal.read(reader, run):
+        batches[batch.attempt_pk, batch.rank].append(batch)
+    if not batches:
+        return []
+    entries = catalog.of_attempts(reader, run, {attempt_pk for attempt_pk, _ in batches})
     size = chunks.full_size(len(entries))
     partial = defaultdict(list)
-    for extent in chunks.extents(reader, run, smaller_than=size):
+    for extent in chunks.extents(reader, run, smaller_than=size, of=[entry.pk for entry in entries]):
         partial[extent.series_pk].append(extent)
 
-    series = [entry for entry in entries if entry.key in fresh]
-    absorbed = {e.pk: _to_absorb(partial[e.pk], len(fresh[e.key]), size, run.has_ended) for e in series}
-    old = chunks.load(reader, [pk for pks in absorbed.values() for pk in pks])
-    rows: list[dict[str, Any]] = []
-    for entry in series:
-        points = merge([*(old[pk] for pk in absorbed[entry.pk]), fresh[entry.key]])
-        rows.extend(chunks.pack(run, entry.pk, points, size))
-    return Seal(run, list(old), rows, summaries.prepare(reader, run))
+    parts = [Seal(run, summaries.prepare(reader, run))]
+    for origin, own in groupby(sorted(entries, key=_origin_of), _origin_of):
+        if origin not in batches:
+            continue
+        if len(parts[-1].rows) >= _CHUNKS_PER_PART:
+            parts.append(Seal(run))
+        part = parts[-1]
+        part.origins.append(origin)
+        part.batches += len(batches[origin])
+        fresh = journal.by_series(batches.pop(origin))
+        series = [entry for entry in own if entry.key in fresh]
+        absorbed = {e.pk: _to_absorb(partial[e.pk], len(fresh[e.key]), size, run.has_ended) for e in series}
+        old = chunks.load(reader, [pk for pks in absorbed.values() for pk in pks])
+        part.replaced += old
+        for entry in series:
+            part.points += len(fresh[entry.key])
+            points = merge([*(old[pk] for pk in absorbed[entry.pk]), fresh[entry.key]])
+            for row in chunks.pack(run, entry.pk, points, size):
+                part.rows.append(row)
+                pause()
+    return parts
 
 
-def commit(tx: Transaction, run: Run, seal: Seal) -> bool:
-    """`run` must be locked. False if another replica has sealed it since the snapshot."""
-    if (run.pk, run.sealed_batch) != (seal.run.pk, seal.run.sealed_batch):
+def commit(tx: Transaction, run: Run, part: Seal) -> bool:
+    """`run` must be locked. False if another replica has sealed some of its batches since the snapshot."""
+    through = part.run.last_batch
+    if run.pk != part.run.pk or journal.count(tx, run, through, part.origins) != part.batches:
         return False
-    chunks.replace(tx, seal.replaced, seal.rows)
-    if seal.summaries:
-        summaries.save(tx, seal.summaries)
-    journal.discard(tx, run, through=seal.run.last_batch)
-    left = run.journal_points - seal.run.journal_points
-    runs.change(tx, run, sealed_batch=seal.run.last_batch, journal_points=left)
+    chunks.replace(tx, part.replaced, part.rows)
+    if part.carried:
+        summaries.save(tx, part.carried)
+    journal.discard(tx, run, through, part.origins)
+    left = run.journal_points - part.points
+    runs.change(tx, run, sealed_batch=max(run.sealed_batch, through), journal_points=left)
     if run.has_ended:
         tx.release_free_space()
     return True
+
+
+def _origin_of(entry: Entry) -> Origin:
+    return entry.key.attempt_pk, entry.key.rank
 
 
 def _to_absorb(partial: list[Extent], fresh_size: int, full_size: int, final: bool) -> list[int]:

@@ -37,7 +37,7 @@ runs = Table(
     Column("total_steps", BigInteger),
     Column("pace", LargeBinary),
     Column("point_count", BigInteger, nullable=False),
-    # Batches are numbered from 1. Those after `sealed_batch` are in the journal.
+    # Batches are numbered from 1. Those after `sealed_batch` are all in the journal.
     Column("last_batch", BigInteger, nullable=False),
     Column("sealed_batch", BigInteger, nullable=False),
     Column("journal_points", BigInteger, nullable=False),

@@ -21,7 +21,8 @@ from stepwatch_server.store.schema.runs import runs as run_table
 from stepwatch_server.store.table import advancing, descriptions, listing, summaries
 from stepwatch_server.store.table.fields import Field
 from stepwatch_server.store.table.listing import Listing
-from stepwatch_server.store.table.names import among
+from stepwatch_server.store.table.names import among, keys_of
+from stepwatch_server.store.table.summaries import Summary
 from stepwatch_server.store.transaction import Reader, Transaction
 
 log = logging.getLogger(__name__)
@@ -75,6 +76,27 @@ class Indexer(Periodic):
                     self._advance(wanted, columns)
         with self._db.read() as reader:
             yield reader
+
+    def current(
+        self, reader: Reader, run_pks: Collection[int], metrics: Collection[str]
+    ) -> dict[int, dict[str, Summary]]:
+        """Like `summaries.current`. It saves what it counts, so the next call reads only the news."""
+        name_of = {pk: name for name, pk in keys_of(reader, metrics).items()}
+        chosen = among(run_table.c.pk, run_pks)
+        try:
+            advanced = advancing.prepare(reader, advancing.lagging(reader, name_of, chosen))
+        except DamagedData:
+            return summaries.current(reader, run_pks, metrics)
+        if advanced.summaries:
+            with suppress(Busy, Unavailable):
+                self._db.submit(partial(advancing.save, advanced=advanced.summaries))
+        found = summaries.stored(reader, run_pks, metrics)
+        for one in advanced.summaries:
+            found[one.run_pk][name_of[one.name_pk]] = one.summary
+        rest = advanced.left_over | {
+            run.pk for run in summaries.runs_where(reader, summaries.NEEDS_RECOUNT, chosen)
+        }
+        return found | summaries.current(reader, rest, metrics) if rest else found
 
     def _advance(self, wanted: Listing, columns: Collection[Field | str]) -> None:
         """Only the metrics that are read, since a live run may have hundreds."""

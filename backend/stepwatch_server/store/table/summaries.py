@@ -131,7 +131,7 @@ def prepare(
     attempts = runs.attempts_of(reader, run)
     shown = {
         name: series.segments_of(entries, attempts, series.WHOLE_RUN)
-        for name, entries in catalog.by_name(catalog.of_run(reader, run, metrics)).items()
+        for name, entries in catalog.by_name(catalog.leading(reader, run, metrics)).items()
     }
     before = stored(reader, [run.pk], metrics)[run.pk] if batch >= run.sealed_batch else {}
     found = {name: Summary(basis=_basis(segments)) for name, segments in shown.items()}
@@ -145,8 +145,9 @@ def prepare(
     for name in shown:
         counted_to[(carried[name].batch or batch) if name in carried else 0].add(name)
     fresh: dict[catalog.SeriesKey, Points] = {}
+    ranks = {entry.key.rank for segments in shown.values() for entry, _ in segments}
     for after, own in counted_to.items():
-        fresh |= journal.by_series(journal.read(reader, run, after=after), own)
+        fresh |= journal.by_series(journal.read(reader, run, after=after, ranks=ranks), own)
     found |= {name: old._replace(batch=None) for name, old in carried.items()}
     for name, segments in shown.items():
         for entry, span in segments:
@@ -197,9 +198,8 @@ def _sealed_chunks(
     """By series, oldest first."""
     wanted = {entry.pk for segments in metrics.values() for entry, _ in segments}
     found = defaultdict(list)
-    for extent in chunks.extents(reader, run) if wanted and run.sealed_batch else ():
-        if extent.series_pk in wanted:
-            found[extent.series_pk].append(extent)
+    for extent in chunks.extents(reader, run, of=wanted) if run.sealed_batch else ():
+        found[extent.series_pk].append(extent)
     return found
 
 
