@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple
 
-from sqlalchemy import Connection, Engine, func, select
+from sqlalchemy import URL, Connection, func, select
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +56,9 @@ class ChangeFeed:
 class PostgresChangeFeed(ChangeFeed):
     """Sends changes with NOTIFY, which delivers on commit to every replica, this one included."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, url: URL) -> None:
         super().__init__()
-        self._engine = engine
+        self._url = url
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_listening, name="changes", daemon=True)
 
@@ -82,7 +82,7 @@ class PostgresChangeFeed(ChangeFeed):
     def _keep_listening(self) -> None:
         import psycopg
 
-        arguments, options = self._engine.dialect.create_connect_args(self._engine.url)
+        arguments, options = self._url.get_dialect()().create_connect_args(self._url)
         while not self._closing.is_set():
             listened = False
             try:

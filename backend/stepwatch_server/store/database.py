@@ -12,7 +12,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from stepwatch_server.errors import Unavailable
 from stepwatch_server.store.changes import ChangeFeed, PostgresChangeFeed
-from stepwatch_server.store.engines import database_url, reading_engine, writing_engine
+from stepwatch_server.store.engines import database_url, listening_url, reading_engine, writing_engine
 from stepwatch_server.store.migrate import migrate
 from stepwatch_server.store.reserve import Reserve
 from stepwatch_server.store.transaction import Reader
@@ -31,6 +31,7 @@ class Database:
         is_sqlite = url.get_backend_name() == "sqlite"
         self.path = Path(url.database or "") if is_sqlite else None
         self.label = str(self.path or url.set(drivername="postgresql", query={}))  # masks a password
+        direct_url = listening_url(url)
         self._writing = writing_engine(url)
         self._reading = reading_engine(url)
         self.reserve = Reserve(self.path) if self.path else None
@@ -44,7 +45,7 @@ class Database:
         except (DBAPIError, OSError) as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise Unavailable(f"cannot open the database {self.label}: {cause}") from None
-        self.changes = ChangeFeed() if is_sqlite else PostgresChangeFeed(self._reading)
+        self.changes = ChangeFeed() if is_sqlite else PostgresChangeFeed(direct_url)
         self.writer = Writer(self._writing, self.changes, self.reserve)
 
     def _migrate(self) -> None:
