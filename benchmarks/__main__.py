@@ -5,19 +5,40 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import environments, faults, fleet, history, recovery, replicas, samples, table
+from benchmarks import (
+    environments,
+    faults,
+    fleet,
+    history,
+    launches,
+    pages,
+    recovery,
+    replicas,
+    samples,
+    table,
+)
 from benchmarks.trial import TRACKERS, Figures
 
 _SHARED = ("footprint", "ingest", "loop", "chart")
-_STEPWATCH_ONLY = {
-    "fleet": fleet.measure,
+_STEPWATCH_ONLY: dict[str, Callable[[], Figures]] = {
+    "fleet": partial(fleet.measure, fleet.Shape(200, 10)),
+    "fleet-replicas": partial(fleet.measure, fleet.Shape(200, 10, replicas=2)),
+    "cluster": partial(fleet.measure, fleet.Shape(1000, 2)),
+    "cluster-replicas": partial(fleet.measure, fleet.Shape(1000, 2, replicas=2)),
+    "pages": pages.beside_others,
+    "edits": pages.after_an_edit,
+    "restarts": pages.after_a_restart,
+    "fresh-chart": pages.fresh_chart,
     "history": history.measure,
+    "launches": launches.measure,
     "table": table.measure,
     "samples": samples.measure,
     "replicas": replicas.measure,
@@ -25,7 +46,8 @@ _STEPWATCH_ONLY = {
     "recovery": recovery.measure,
 }
 _MEASURES = ("footprint", "ingest", "loop", "viewed", "chart", "chart10", "means", *_STEPWATCH_ONLY)
-_REPEATED = ("ingest", "loop", "viewed", "fleet", "replicas")  # the others repeat within themselves
+# The others repeat within themselves.
+_REPEATED = ("ingest", "loop", "viewed", "fleet", "fleet-replicas", "cluster", "cluster-replicas", "replicas")
 
 # Figure -> tracker -> one value per repeat.
 Results = dict[str, dict[str, list[float]]]
