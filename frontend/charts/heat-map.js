@@ -147,7 +147,7 @@ class HeatMap {
           "span",
           { class: "clipped" },
           `Step ${formatCount(step)}: ${values}`,
-          edges.length > 0 && ` in ${low} to ${high}`,
+          edges.length > 0 && (low === high ? ` at ${low}` : ` in ${low} to ${high}`),
         ),
         nonFinite > 0 && h("span", { class: "fault nowrap" }, `${formatCount(nonFinite)} not finite`),
       ),

@@ -11,7 +11,7 @@ import { formatCount } from "../../lib/format.js";
 import { button } from "../../ui/controls.js";
 import { brief, ending } from "./sample-view.js";
 
-const OUTPUT_LENGTH = 300;
+const OUTPUT_LENGTH = 200;
 const PROMPT_LENGTH = 70;
 
 /** @param {string} id @param {RunModel} model @param {RunState} state @param {() => void} render @param {AbortSignal} signal */
@@ -71,5 +71,10 @@ const item = (row, { prompt, output, reward }) =>
       h("span", { class: "clipped" }, prompt && ending(row[prompt], PROMPT_LENGTH)),
       reward && h("span", { class: "number" }, `${reward} `, brief(row[reward], "", 20)),
     ),
-    h("div", { class: "written" }, output && brief(row[output], "", OUTPUT_LENGTH)),
+    // The end, where a model gives its answer or is caught in a loop.
+    h(
+      "div",
+      { class: "written" },
+      output && (ending(row[output], OUTPUT_LENGTH) || brief(row[output], "", 0)),
+    ),
   );

@@ -88,7 +88,7 @@ export class SamplesTab {
     const download = media.exportUrl(this.#id, { kind: "samples", name: page.name });
     return h(
       "div",
-      { class: "toolbar sticky" },
+      { class: "toolbar sticky unfolded" },
       names.length > 1 &&
         picker("Table", names, page.name ?? "", (table) =>
           state.set({ table, step: null, sort: "", offset: 0 }),
