@@ -2,13 +2,23 @@
 
 import random
 import shutil
+import struct
 import subprocess
 import sys
+import zlib
 from itertools import pairwise
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from stepwatch.logs import LogError, read_logs
+from stepwatch.logs.formats.wandb import WandbReader
+from stepwatch.logs.formats.wandb_blocks import BlockSplitter
+from stepwatch.logs.sink import Facts, Options, Sink
+from stepwatch.media import MediaBatch
+from stepwatch.wire import Batch, frames_of
+from stepwatch_server.ingest import media_validation, validation
 from tests.logs.support import append, read_one, write
 from tests.support.server import clean_environment
 from tests.support.wandb import samples
@@ -136,6 +146,39 @@ def test_a_cut_or_damage_costs_only_the_rest_of_its_block(folder, tmp_path):
         assert damaged.skipped or not lost
         cut = read_one(write(tmp_path / "a.wandb", data[:place]))
         assert cut.steps == list(range(1, len(cut.steps) + 1))
+
+
+def read_in_pieces(pieces):
+    reader = WandbReader(sink := Sink("", Options(keeps_media=True), Facts()))
+    for piece in pieces:
+        reader.feed(piece)
+    reader.close()
+    return sink.take()
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(0, 80_000), max_size=8))
+def test_a_file_reads_the_same_in_any_pieces(folder, cuts):
+    data = files_of(folder, "axes")[0].read_bytes()
+    pieces = [data[start:end] for start, end in pairwise([0, *sorted(cuts), len(data)])]
+    assert repr(read_in_pieces(pieces)) == repr(read_in_pieces([data]))
+
+
+@pytest.mark.parametrize("cases", [300, pytest.param(30_000, marks=pytest.mark.long)])
+def test_records_damaged_behind_their_checksums_give_only_what_the_server_takes(folder, cases):
+    data = files_of(folder, "axes")[0].read_bytes()
+    records = [record for record in BlockSplitter(pytest.fail).feed(data) if len(record) < 1500]
+    points = 0
+    for seed in range(cases):
+        rng, pieces = random.Random(seed), [data[:7]]
+        for record in map(bytearray, rng.sample(records, 8)):
+            for _ in range(rng.randrange(3)):
+                record[rng.randrange(len(record))] = rng.choice([rng.randrange(256), *b'-9e."[{\0'])
+            pieces.append(struct.pack("<IHB", zlib.crc32(b"\1" + record), len(record), 1) + record)
+        entries = read_in_pieces(pieces)
+        media_validation.checked(MediaBatch([entry.media for entry in entries if entry.media]))
+        points += len(validation.checked(Batch(frames_of(entry.row for entry in entries))).frames)
+    assert points > cases / 2
 
 
 def test_a_file_without_history_is_refused(folder, tmp_path):
