@@ -16,7 +16,7 @@ class Client:
         self.folder = folder
         exported = dict(re.findall(r"export (\w+)=(\S+)", snippets("wandb.md", "sh")[0]))
         places = {f"WANDB_{kind}DIR": folder for kind in ("", "CONFIG_", "CACHE_", "DATA_", "ARTIFACT_")}
-        self._variables = {**exported, **places, "NETRC": folder / "netrc", "PYTHONUNBUFFERED": 1}
+        self._variables = {**exported, **places, "NETRC": folder / "netrc", "TMPDIR": folder, "PYTHONUNBUFFERED": 1}
         if packages:
             self._variables["PYTHONPATH"] = packages
 
@@ -41,7 +41,10 @@ class Client:
         return output_of(self.start_script(url, source, *arguments, **variables), expect)
 
     def sync(self, url, *arguments):
-        return output_of(self.start(url, "-m", "wandb", "sync", *arguments))
+        """It exits with 0 whatever happens, so it must have named the run's link and no error."""
+        output = output_of(self.start(url, "-m", "wandb", "sync", *arguments))
+        assert f"{url}/stepwatch-" in output, output
+        assert not re.search("Traceback|ERROR", output), output
 
 
 def output_of(process, expect=0):

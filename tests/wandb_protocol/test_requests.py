@@ -230,6 +230,15 @@ def test_a_sync_fills_in_what_a_launch_never_sent(each_server):
     assert len(attempts(each_server, live.id)) == 1
 
 
+def test_a_sync_does_not_end_a_launch_that_is_alive(server):
+    live = Launch(server)
+    live.send([{"step": 1, "loss": 1}])
+    sync = Launch(server, live.id, headers={"X-Wandb-Application": "wandb-sync"})
+    sync.send([{"step": 1, "loss": 1}], exit_code=1)
+    assert standing(server, live.id) == ("running", None, [])
+    assert server.get(f"/runs/{live.id}")["source"] == "wandb"
+
+
 def test_a_deleted_run_stays_deleted_and_an_unknown_one_is_begun(each_server):
     launch = Launch(each_server)
     each_server.api.delete(f"/runs/{launch.id}").raise_for_status()

@@ -63,6 +63,7 @@ class _Artifact(msgspec.Struct, rename="camel"):
 
 class _File(msgspec.Struct, rename={"artifact_id": "artifactID"}):
     artifact_id: str
+    name: str
 
 
 class _Files(msgspec.Struct, rename="camel"):
@@ -125,5 +126,8 @@ def _create(call: Call, artifact: _Artifact) -> Any:
 
 def _create_files(_: Call, wanted: _Files) -> Any:
     """With no URL, the client takes it that the server has the file."""
-    nodes = [{"uploadHeaders": [], "artifact": {"id": file.artifact_id}} for file in wanted.artifact_files]
+    nodes = [
+        {"displayName": file.name, "uploadHeaders": [], "artifact": {"id": file.artifact_id}}
+        for file in wanted.artifact_files
+    ]
     return {"files": {"edges": [{"node": node} for node in nodes]}}

@@ -89,7 +89,7 @@ def _upsert(call: Call, description: Description) -> Any:
         "displayName": description.display_name or _display_name(call, description),
         "project": _project(description.model_name, key),
     }
-    return {"bucket": bucket, "inserted": True}
+    return {"bucket": bucket, "inserted": True, "serverSettings": {"serverMessages": []}}
 
 
 def _display_name(call: Call, description: Description) -> str:

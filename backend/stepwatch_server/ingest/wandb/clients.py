@@ -16,7 +16,7 @@ import msgspec
 from stepwatch.client.text import clean_text, digest
 from stepwatch.logs.formats.wandb_history import object_in
 from stepwatch_server.detect.finding import Severity
-from stepwatch_server.errors import Busy, Gone, TooLarge, Unavailable
+from stepwatch_server.errors import Busy, Gone, InvalidInput, TooLarge, Unavailable
 from stepwatch_server.ingest import deleting, naming
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.service import Ingest
@@ -61,7 +61,7 @@ def lock(tx: Transaction, run_id: str, key: str) -> tuple[Run, Client]:
     if run and (client := wandb.clients_of(tx, run).get(key)):
         return run, client
     if (parts := _KEY.fullmatch(key)) is None:
-        raise Gone(f"{key[:80]!r} is not an entity that this server has given to a client")
+        raise InvalidInput(f"{key[:80]!r} is not an entity that this server has given to a client")
     launch, rank = f"wandb-{parts[1]}", int(parts[2] or 0)
     deleting.refuse_if_deleted(tx, run_id, launch)
     run = run or runs.lock_or_create(tx, run_id, time.time())

@@ -257,8 +257,10 @@ class Inbox(Periodic):
         self._add_rows(
             run, client._replace(key=f"{client.key} summary", revision=0), [progress.summary_row()]
         )
-        is_outlived = client.rank > 0 and _is_alive(view.fellows(client)[0])
-        if report.status == "failed" or not is_outlived:
+        # While the launch's first process lives, another can end it only by a crash, and a sync not at all.
+        first = view.fellows(client)[0]
+        is_outlived = first.key != client.key and first.mode != "sync" and _is_alive(first)
+        if not is_outlived or (report.status == "failed" and client.mode != "sync"):
             sender = Sender(client.launch, _launch_time(client))
             self._ingest.report(run.id, Edit(), sender, report).result()
 
