@@ -20,6 +20,7 @@ from stepwatch_server.ingest.status import Report
 from stepwatch_server.store import alerts, events, rule_states, runs, series
 from stepwatch_server.store.points import catalog, seal
 from stepwatch_server.store.series import Selection
+from stepwatch_server.store.table import summaries
 from tests.support.waiting import wait_for
 
 LONG = 4000  # steps that make a batch large
@@ -256,7 +257,7 @@ def test_a_launch_on_two_replicas_reads_each_series_once_more(replica, monkeypat
 
 
 def test_a_seal_of_many_ranks_goes_in_parts_and_may_stop_between_them(replica, monkeypatch):
-    monkeypatch.setattr(seal, "_CHUNKS_PER_PART", 2)
+    monkeypatch.setattr(seal, "_ROWS_PER_PART", 2)
 
     def log(step):
         for rank in range(5):
@@ -277,6 +278,16 @@ def test_a_seal_of_many_ranks_goes_in_parts_and_may_stop_between_them(replica, m
     ] == [False] * 2
     assert replica.read("run", charts) == [[rank, 10 + rank] for rank in range(5)]
     assert replica.read("run").journal_points == 0
+
+
+def test_a_very_wide_run_is_sealed_with_its_summaries(replica):
+    row = {f"m{index}": float(index) for index in range(2000)}
+    replica.log("run", [Row(0, row)])
+    replica.ingest.sealer.work_on("run")
+    stored = replica.read("run", lambda reader, run: summaries.stored(reader, [run.pk])[run.pk])
+    [chart] = replica.read("run", lambda reader, run: series.query(reader, run, ["m1999"]))
+    assert {name: one.last for name, one in stored.items()} == row
+    assert (chart.points.values.tolist(), replica.read("run").journal_points) == ([1999.0], 0)
 
 
 def test_heartbeats_just_after_contact_need_no_write_and_still_bring_a_stop(replica, monkeypatch):

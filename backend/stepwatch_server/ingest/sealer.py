@@ -12,6 +12,7 @@ from stepwatch_server.store.database import Database
 from stepwatch_server.store.points import seal
 from stepwatch_server.store.points.seal import Seal
 from stepwatch_server.store.runs import Run
+from stepwatch_server.store.table import names
 from stepwatch_server.store.transaction import Reader, Transaction
 
 # Every chart reads the journal whole, so it is kept short.
@@ -51,6 +52,7 @@ class Sealer(Upkeep):
                 run = runs.find(reader, run_id)
                 parts = seal.prepare(reader, run, self._db.writer.giving_way()) if run else []
             for part in parts:
+                names.register_ahead(self._db, part.carried.by_metric if part.carried else ())
                 self._db.write(partial(self._commit, part), run_id=run_id)
 
     def keep_up_with(self, run_id: str) -> None:

@@ -1,9 +1,10 @@
-"""The few statements that every batch runs: compiled by SQLAlchemy once, and then given to the driver.
+"""Statements that run for every batch or series: compiled by SQLAlchemy once, then given to the driver.
 
 Its work on each execution takes ten times as long as SQLite's, and was a third of a large fleet's load.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Dialect, Insert, Select, TextClause, Update
@@ -17,6 +18,24 @@ class _Compiled(NamedTuple):
     order: Sequence[str] | None  # of its parameters, for a driver that takes them by position
     to_driver: Mapping[str, _Convert]
 
+    def bind(self, values: Mapping[str, Any]) -> Any:
+        bound = dict(values)
+        for name, convert in self.to_driver.items():
+            bound[name] = convert(bound[name])
+        return bound if self.order is None else list(map(bound.__getitem__, self.order))
+
+
+@contextmanager
+def _cursor(connection: Connection, sql: str) -> Iterator[Any]:
+    """The driver's, inside the connection's transaction, with errors as SQLAlchemy raises them."""
+    if not connection.in_transaction():
+        connection.begin()
+    dialect = connection.dialect
+    try:
+        yield connection.connection.cursor()
+    except dialect.loaded_dbapi.Error as error:
+        raise DBAPIError.instance(sql, None, error, dialect.loaded_dbapi.Error, dialect=dialect) from error
+
 
 class Prepared:
     """For statements whose values are all given as parameters, and none as a list."""
@@ -28,27 +47,28 @@ class Prepared:
 
     def run(self, connection: Connection, values: Mapping[str, Any]) -> list[list[Any]]:
         """Gives its rows, if it has any."""
-        dialect = connection.dialect
+        compiled = self._for(connection.dialect, values)
+        with _cursor(connection, compiled.sql) as cursor:
+            cursor.execute(compiled.sql, compiled.bind(values))
+            return self._rows(cursor, connection.dialect) if cursor.description else []
+
+    def run_for_each(self, connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+        """All must have the same keys."""
+        if rows:
+            compiled = self._for(connection.dialect, rows[0])
+            with _cursor(connection, compiled.sql) as cursor:
+                cursor.executemany(compiled.sql, list(map(compiled.bind, rows)))
+
+    def _for(self, dialect: Dialect, values: Mapping[str, Any]) -> _Compiled:
         key = (dialect.name, *values)
-        sql, order, to_driver = self._compiled.get(key) or self._compile(key, dialect)
-        bound = {**values, **{name: convert(values[name]) for name, convert in to_driver.items()}}
-        if not connection.in_transaction():
-            connection.begin()
-        cursor = connection.connection.cursor()
-        try:
-            cursor.execute(sql, bound if order is None else [bound[name] for name in order])
-            return self._rows(cursor, dialect) if cursor.description else []
-        except dialect.loaded_dbapi.Error as error:
-            raise DBAPIError.instance(
-                sql, None, error, dialect.loaded_dbapi.Error, dialect=dialect
-            ) from error
-        finally:
-            cursor.close()
+        return self._compiled.get(key) or self._compile(key, dialect)
 
     def _compile(self, key: tuple[str, ...], dialect: Dialect) -> _Compiled:
         compiled = self._statement.compile(dialect=dialect, column_keys=list(key[1:]))
         converters = {
-            name: compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect) for name in key[1:]
+            name: compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect)
+            for name in key[1:]
+            if name in compiled.binds
         }
         to_driver = {name: convert for name, convert in converters.items() if convert}
         self._compiled[key] = _Compiled(compiled.string, compiled.positiontup, to_driver)

@@ -110,8 +110,9 @@ class TrackTable:
         if (rank, names) not in self._layouts:
             dialects = self.book.dialects
             self.book.learn(names)
-            self.changed |= bool(first_seen)  # a new role may change the profile
+            self.changed |= not self.book.roles.keys().isdisjoint(first_seen)  # it may change the profile
             if self.book.dialects != dialects:
+                self.changed = True
                 self._refresh_roles()
                 self._layouts.clear()
             for name in names:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Select, and_, bindparam, func, select
 
 from stepwatch_server.store.points.columns import ALL_STEPS, StepRange
+from stepwatch_server.store.prepared import Prepared
 from stepwatch_server.store.runs import Attempt, Run
 from stepwatch_server.store.schema.points import series
 from stepwatch_server.store.transaction import Reader, Transaction
@@ -38,6 +39,11 @@ _OF_RUN = (
 )
 _NAMED = _OF_RUN.where(series.c.name.in_(bindparam("names", expanding=True)))
 _SINCE = _OF_RUN.where(series.c.pk > bindparam("after_pk"))
+_ADD = Prepared(series.insert().inline())
+_LAST_PK = select(func.coalesce(func.max(series.c.pk), 0))
+_KEYS_AFTER = (
+    select(series.c.run_pk, series.c.pk).where(series.c.pk > bindparam("after_pk")).order_by(series.c.pk)
+)
 _LOWER_FIRST_STEP = series.update().where(
     series.c.pk == bindparam("series_pk"), series.c.first_step > bindparam("lower")
 )
@@ -90,8 +96,14 @@ def added_since(reader: Reader, run: Run, after_pk: int) -> list[Entry]:
 
 
 def add(tx: Transaction, run: Run, first_steps: Mapping[SeriesKey, int]) -> list[Entry]:
-    rows = [{"run_pk": run.pk, **key._asdict(), "first_step": step} for key, step in first_steps.items()]
-    return _entries(tx.execute(series.insert().returning(*_OF_RUN.selected_columns), rows))
+    before = tx.execute(_LAST_PK).scalar_one()
+    rows = [
+        {"run_pk": run.pk, "name": name, "attempt_pk": attempt_pk, "rank": rank, "first_step": step}
+        for (name, attempt_pk, rank), step in first_steps.items()
+    ]
+    _ADD.run_for_each(tx.connection, rows)  # with RETURNING, this takes several times as long
+    pks = [pk for run_pk, pk in tx.execute(_KEYS_AFTER, {"after_pk": before}).all() if run_pk == run.pk]
+    return [Entry(pk, key, step) for pk, (key, step) in zip(pks, first_steps.items(), strict=True)]
 
 
 def _entries(rows: Iterable[Any]) -> list[Entry]:

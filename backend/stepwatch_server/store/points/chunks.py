@@ -9,6 +9,7 @@ from stepwatch_server.store.points import codec, means
 from stepwatch_server.store.points.catalog import Segment
 from stepwatch_server.store.points.columns import ALL_STEPS, Points, StepRange
 from stepwatch_server.store.points.downsample import thin, width_for
+from stepwatch_server.store.prepared import Prepared
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.points import chunk_means, chunks
 from stepwatch_server.store.transaction import Reader, Transaction
@@ -38,6 +39,11 @@ class Outlined(NamedTuple):
     outline_width: int
 
 
+class Packed(NamedTuple):
+    row: dict[str, Any]
+    means: bytes | None
+
+
 class Extent(NamedTuple):
     pk: int
     series_pk: int
@@ -63,6 +69,7 @@ _LACKING_MEANS = (
     .order_by(chunks.c.pk)
 )
 _EXTENTS = select(*(chunks.c[name] for name in Extent._fields)).where(*_IN_SPAN)
+_INSERT = Prepared(chunks.insert().inline())
 _AMONG = chunks.c.pk.in_(bindparam("pks", expanding=True))
 _PAYLOADS = select(chunks.c.pk, chunks.c.encoding, chunks.c.payload).where(_AMONG)
 
@@ -103,7 +110,7 @@ def full_size(series_count: int) -> int:
     return min(_LARGEST_CHUNK, max(_SMALLEST_FULL_CHUNK, _POINTS_IN_MEMORY // max(series_count, 1)))
 
 
-def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[dict[str, Any]]:
+def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[Packed]:
     """Rows for `replace`. This is the slow part, so it is done before the transaction."""
     for start in range(0, len(points), size):
         chunk = points[start : start + size]
@@ -111,7 +118,7 @@ def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[dict[s
         buckets = len(chunk) // _OUTLINE_BUCKET_POINTS
         # Two more, for the buckets that its ends cut.
         width = width_for(first, last, buckets + 2) if buckets else None
-        yield {
+        row = {
             "run_pk": run.pk,
             "series_pk": series_pk,
             "first_step": first,
@@ -120,19 +127,20 @@ def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[dict[s
             "encoding": codec.PCODEC_COLUMNS,
             "outline_width": width,
             "outline": codec.encode_outline(thin(chunk, width)) if width else None,
-            "means": means.of(chunk, width).tobytes() if width else None,
             "payload": codec.encode(chunk),
         }
+        yield Packed(row, means.of(chunk, width).tobytes() if width else None)
 
 
-def replace(tx: Transaction, old_pks: Collection[int], new_rows: list[dict[str, Any]]) -> None:
+def replace(tx: Transaction, old_pks: Collection[int], new: list[Packed]) -> None:
     # Inserting first keeps SQLite from using a key again: keys give the order in which chunks were sealed.
-    if new_rows and not any(row["means"] for row in new_rows):
-        tx.execute(chunks.insert(), new_rows)  # several times quicker than with RETURNING
-    elif new_rows:
+    if not any(chunk.means for chunk in new):
+        # Several times quicker than with RETURNING.
+        _INSERT.run_for_each(tx.connection, [row for row, _ in new])
+    else:
         insert = chunks.insert().returning(chunks.c.pk, sort_by_parameter_order=True)
-        pks = tx.execute(insert, new_rows).scalars()
-        _store_means(tx, {pk: row["means"] for pk, row in zip(pks, new_rows, strict=True)})
+        pks = tx.execute(insert, [row for row, _ in new]).scalars()
+        _store_means(tx, {pk: chunk.means for pk, chunk in zip(pks, new, strict=True)})
     for some in _in_lots(old_pks):
         tx.execute(delete(chunks).where(_AMONG), {"pks": some})
 

@@ -4,24 +4,23 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
 
 from stepwatch_server.store import runs
 from stepwatch_server.store.points import catalog, chunks, journal
 from stepwatch_server.store.points.catalog import Entry
-from stepwatch_server.store.points.chunks import Extent
+from stepwatch_server.store.points.chunks import Extent, Packed
 from stepwatch_server.store.points.columns import merge
 from stepwatch_server.store.points.journal import Origin
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.table import summaries
 from stepwatch_server.store.transaction import Reader, Transaction
 
-_CHUNKS_PER_PART = 1500
+_ROWS_PER_PART = 1500
 
 
 @dataclass
 class Seal:
-    """One transaction's part: all the batches of some ranks."""
+    """One transaction's part: the summaries, all the batches of some ranks, or both."""
 
     run: Run  # as it was in the snapshot
     carried: summaries.Update | None = None  # the summaries, carried over the batches that leave the journal
@@ -29,7 +28,7 @@ class Seal:
     batches: int = 0
     points: int = 0
     replaced: list[int] = field(default_factory=list)
-    rows: list[dict[str, Any]] = field(default_factory=list)
+    rows: list[Packed] = field(default_factory=list)
 
 
 def prepare(reader: Reader, run: Run, pause: Callable[[], None] = lambda: None) -> list[Seal]:
@@ -45,11 +44,14 @@ def prepare(reader: Reader, run: Run, pause: Callable[[], None] = lambda: None) 
     for extent in chunks.extents(reader, run, smaller_than=size, of=[entry.pk for entry in entries]):
         partial[extent.series_pk].append(extent)
 
-    parts = [Seal(run, summaries.prepare(reader, run))]
+    carried = summaries.prepare(reader, run)
+    parts = [Seal(run, carried)]
+    if carried and len(carried.by_metric) >= _ROWS_PER_PART:
+        parts.append(Seal(run))
     for origin, own in groupby(sorted(entries, key=_origin_of), _origin_of):
         if origin not in batches:
             continue
-        if len(parts[-1].rows) >= _CHUNKS_PER_PART:
+        if len(parts[-1].rows) >= _ROWS_PER_PART:
             parts.append(Seal(run))
         part = parts[-1]
         part.origins.append(origin)
@@ -71,11 +73,15 @@ def prepare(reader: Reader, run: Run, pause: Callable[[], None] = lambda: None) 
 def commit(tx: Transaction, run: Run, part: Seal) -> bool:
     """`run` must be locked. False if another replica has sealed some of its batches since the snapshot."""
     through = part.run.last_batch
-    if run.pk != part.run.pk or journal.count(tx, run, through, part.origins) != part.batches:
+    if run.pk != part.run.pk:
         return False
-    chunks.replace(tx, part.replaced, part.rows)
     if part.carried:
         summaries.save(tx, part.carried)
+    if not part.origins:
+        return True
+    if journal.count(tx, run, through, part.origins) != part.batches:
+        return False
+    chunks.replace(tx, part.replaced, part.rows)
     journal.discard(tx, run, through, part.origins)
     left = run.journal_points - part.points
     runs.change(tx, run, sealed_batch=max(run.sealed_batch, through), journal_points=left)

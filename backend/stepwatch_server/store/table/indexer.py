@@ -21,7 +21,7 @@ from stepwatch_server.store.schema.runs import runs as run_table
 from stepwatch_server.store.table import advancing, descriptions, listing, summaries
 from stepwatch_server.store.table.fields import Field
 from stepwatch_server.store.table.listing import Listing
-from stepwatch_server.store.table.names import among, keys_of
+from stepwatch_server.store.table.names import among, keys_of, register_ahead
 from stepwatch_server.store.table.summaries import Summary
 from stepwatch_server.store.transaction import Reader, Transaction
 
@@ -49,7 +49,7 @@ class Indexer(Periodic):
 
     def sweep(self) -> None:
         self._work_off(descriptions.missing, _describe)
-        self._work_off(summaries.to_recount, partial(_summarise, most_recounted=math.inf))
+        self._work_off(summaries.to_recount, partial(self._summarise, most_recounted=math.inf))
 
     @contextmanager
     def read(
@@ -71,7 +71,7 @@ class Indexer(Periodic):
                 if configs:
                     self._work_off(descriptions.missing, _describe)
                 if names:
-                    self._work_off(summaries.to_recount, _summarise)
+                    self._work_off(summaries.to_recount, self._summarise)
                 if metrics:
                     self._advance(wanted, columns)
         with self._db.read() as reader:
@@ -103,7 +103,7 @@ class Indexer(Periodic):
         listed = listing.plain(wanted)
 
         def summarise_whole(*conditions: ColumnElement[bool]) -> None:
-            self._work_off(lambda reader: summaries.runs_where(reader, *conditions), _summarise)
+            self._work_off(lambda reader: summaries.runs_where(reader, *conditions), self._summarise)
 
         summarise_whole(summaries.HAS_JOURNAL, summaries.NEEDS_RECOUNT, *listed)
         deadline = time.monotonic() + _SWEEP_SECONDS
@@ -127,6 +127,14 @@ class Indexer(Periodic):
                 future.result(_MOST_SECONDS_PER_WRITE)
         if left_over:
             summarise_whole(among(run_table.c.pk, left_over))
+
+    def _summarise(
+        self, reader: Reader, run: Run, most_recounted: float = summaries.QUICK_RECOUNT
+    ) -> _Write | None:
+        if not (update := summaries.prepare(reader, run, most_recounted)):
+            return None
+        register_ahead(self._db, update.by_metric)
+        return lambda tx, _: summaries.save(tx, update)
 
     def _work_off(self, find: Callable[[Reader], Sequence[Run]], step: _Step) -> None:
         deadline = time.monotonic() + _SWEEP_SECONDS
@@ -161,11 +169,6 @@ class Indexer(Periodic):
 
 def _describe(_: Reader, __: Run) -> _Write:
     return descriptions.index
-
-
-def _summarise(reader: Reader, run: Run, most_recounted: float = summaries.QUICK_RECOUNT) -> _Write | None:
-    update = summaries.prepare(reader, run, most_recounted)
-    return (lambda tx, _: summaries.save(tx, update)) if update else None
 
 
 def _locked(seen: Run, write: _Write, tx: Transaction) -> None:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, bindparam, select
 
+from stepwatch_server.store.database import Database
 from stepwatch_server.store.schema.table import names
 from stepwatch_server.store.transaction import Reader, Transaction
 
@@ -43,6 +45,15 @@ def register(tx: Transaction, wanted: Collection[str]) -> dict[str, int]:
         tx.execute(tx.insert(names).on_conflict_do_nothing(), [{"name": n, "leaf": leaf(n)} for n in new])
         keys |= keys_of(tx, new)
     return keys
+
+
+def register_ahead(db: Database, wanted: Collection[str]) -> None:
+    """Spare a later transaction a very wide run's names, by adding them in short ones of their own."""
+    if len(wanted) > _NAMES_PER_QUERY:
+        with db.read() as reader:
+            new = list(set(wanted).difference(keys_of(reader, wanted)))
+        for start in range(0, len(new), _NAMES_PER_QUERY):
+            db.write(partial(register, wanted=new[start : start + _NAMES_PER_QUERY]))
 
 
 def matching(reader: Reader, word: str) -> Matches:

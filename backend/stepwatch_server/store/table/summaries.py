@@ -20,6 +20,7 @@ from stepwatch_server.store.points import catalog, chunks, journal
 from stepwatch_server.store.points.catalog import Segment
 from stepwatch_server.store.points.codec import DamagedData
 from stepwatch_server.store.points.columns import ALL_STEPS, MIN_STEP, NO_POINTS, Points
+from stepwatch_server.store.prepared import Prepared
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema import points as point_tables
 from stepwatch_server.store.schema import runs as run_tables
@@ -73,6 +74,7 @@ _STORED = select(summaries.c.run_pk, name_table.c.name, *FIELDS).join(
 _MARK = select(summary_marks.c.batch, summary_marks.c.generation).where(
     summary_marks.c.run_pk == bindparam("run_pk")
 )
+_INSERT = Prepared(summaries.insert())
 _CLEAR = delete(summaries).where(summaries.c.run_pk == bindparam("run_pk"))
 _CLEAR_MARK = delete(summary_marks).where(summary_marks.c.run_pk == bindparam("run_pk"))
 _RUNS = run_tables.runs
@@ -166,8 +168,8 @@ def save(tx: Transaction, update: Update) -> None:
         return
     name_pks = names.register(tx, update.by_metric)
     tx.execute(_CLEAR, key)
-    if rows := [{**key, "name_pk": name_pks[name], **to_row(one)} for name, one in update.by_metric.items()]:
-        tx.execute(summaries.insert(), rows)
+    rows = [{**key, "name_pk": name_pks[name], **to_row(one)} for name, one in update.by_metric.items()]
+    _INSERT.run_for_each(tx.connection, rows)
     tx.execute(_CLEAR_MARK, key)
     tx.execute(summary_marks.insert(), {**key, "batch": run.last_batch, "generation": run.generation})
 
