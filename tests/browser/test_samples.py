@@ -1,6 +1,7 @@
 """Samples, histograms and the console on the run page."""
 
 import math
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -8,7 +9,6 @@ from playwright.sync_api import expect
 from tests.browser.charts import Chart
 from tests.browser.runs import OVERFLOW_STEP, add_run, button, healthy_rows, overflow_rows
 from tests.support.media import bins, lines, post, table
-from tests.support.waiting import wait_for
 
 HOSTILE = '<img src="x" onerror="console.error(1)"> **bold** [a](https://example.com) </td>'
 
@@ -45,7 +45,7 @@ def test_samples_follow_the_run_and_can_be_stepped_sorted_searched_and_read_in_f
     expect(page.locator("main").locator("img, a[href*=example]")).to_have_count(0)
     page.keyboard.press("Escape")
     expect(dialog).to_be_hidden()
-    wait_for(lambda: "row=" not in page.url, "the address to forget the row")
+    expect(page).not_to_have_url(re.compile("row="))
 
 
 def test_an_incident_shows_samples_from_before_and_after_its_onset(page, server):
@@ -77,7 +77,7 @@ def test_a_histogram_is_a_heat_map_that_shares_the_cursor_and_the_zoom(page, ser
     chart.area.press("ArrowLeft")
     expect(chart.legend).to_contain_text("Step 90")
     chart.drag(0.3, 0.6)
-    wait_for(lambda: "from=" in page.url, "the zoom to reach the address")
+    expect(page).to_have_url(re.compile("from="))
 
 
 def test_the_console_follows_the_run_and_a_match_opens_in_its_context(page, server):
