@@ -37,9 +37,7 @@ class Recorder:
 
     def seal(self, prepared=None):
         prepared = prepared or self.prepare_seal()
-        return self.db.write(
-            lambda tx: all(seal.commit(tx, runs.lock(tx, self.id), one) for one in prepared)
-        )
+        return self.db.write(lambda tx: all(seal.commit(tx, runs.lock(tx, self.id), one) for one in prepared))
 
     def read(self, name, max_points=None, **selection):
         with self.db.read() as reader:

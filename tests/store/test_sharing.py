@@ -280,6 +280,20 @@ def test_a_seal_of_many_ranks_goes_in_parts_and_may_stop_between_them(replica, m
     assert replica.read("run").journal_points == 0
 
 
+def test_a_crash_loops_dead_attempts_are_not_read(replica):
+    replica.log("run", losses(range(10), rare=1.0), launch="first")
+    for number in range(8):
+        replica.log("run", [Row(step, {"loss": float(number)}) for step in (8, 9)], launch=f"again-{number}")
+
+    def read(reader, run):
+        entries = catalog.of_run(reader, run, attempts=runs.attempts_of(reader, run))
+        charts = series.query(reader, run, ["loss", "rare"])
+        [third] = series.query(reader, run, ["loss"], Selection(attempt=3))
+        return len(entries), charts[0].points.values[8:].tolist(), [one.count for one in (*charts, third)]
+
+    assert replica.read("run", read) == (4, [7.0, 7.0], [10, 10, 2])
+
+
 def test_a_very_wide_run_is_sealed_with_its_summaries(replica):
     row = {f"m{index}": float(index) for index in range(2000)}
     replica.log("run", [Row(0, row)])

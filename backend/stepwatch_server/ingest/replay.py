@@ -50,7 +50,8 @@ def replay(
         is_one_series = catalog.on_rank(history, None) == history
         for segment in history:
             by_rank[(history[-1] if is_one_series else segment).series.key.rank].append(segment)
-    for window in scan.windows(reader, run):
+    read = {segment.series.pk for segments in by_rank.values() for segment in segments}
+    for window in scan.windows(reader, run, of=read):
         for rank, segments in sorted(by_rank.items()):
             columns = scan.join_by_name(segments, scan.read(reader, run, segments, window))
             engine.feed(scan.to_frames(columns), rank, pause)
@@ -106,7 +107,7 @@ def _histories(reader: Reader, run: Run, as_of: int | None = None) -> list[list[
     attempts = runs.attempts_of(reader, run)
     if as_of is not None:
         del attempts[[attempt.pk for attempt in attempts].index(as_of) + 1 :]
-    by_name = catalog.by_name(catalog.of_run(reader, run))
+    by_name = catalog.by_name(catalog.of_run(reader, run, attempts=attempts))
     return [catalog.current(own, attempts, with_rivals=False) for own in by_name.values()]
 
 

@@ -1,7 +1,7 @@
 """Reading whole runs back as rows, a window of steps at a time, for exports and replays."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,11 +15,11 @@ from stepwatch_server.store.transaction import Reader
 WINDOW_POINTS = 500_000
 
 
-def windows(reader: Reader, run: Run) -> list[StepRange]:
-    """Ranges that together cover every step, each with about WINDOW_POINTS sealed points."""
+def windows(reader: Reader, run: Run, of: Collection[int] | None = None) -> list[StepRange]:
+    """Ranges that cover every step, each with about WINDOW_POINTS sealed points `of` these series."""
     spans = []
     first, size = MIN_STEP, 0
-    for extent in sorted(chunks.extents(reader, run), key=lambda extent: extent.last_step):
+    for extent in sorted(chunks.extents(reader, run, of=of), key=lambda extent: extent.last_step):
         size += extent.size
         if size >= WINDOW_POINTS and first <= extent.last_step < MAX_STEP:
             spans.append(StepRange(first, extent.last_step))

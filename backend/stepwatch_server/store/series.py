@@ -65,7 +65,7 @@ def query(
     """One series per name, raw if it fits `max_points` and no `bucket_width` is asked for."""
     attempts = runs.attempts_of(reader, run)
     find = catalog.leading if selection.rank is None else catalog.of_run
-    entries = catalog.by_name(find(reader, run, names))
+    entries = catalog.by_name(find(reader, run, names, attempts if selection.attempt is None else ()))
     shown = {name: segments_of(entries.get(name, []), attempts, selection) for name in names}
     ranks = {segment.series.key.rank for segments in shown.values() for segment in segments}
     unsealed = journal.by_series(journal.read(reader, run, selection.span, ranks=ranks), set(names))

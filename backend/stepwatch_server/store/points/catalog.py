@@ -1,10 +1,11 @@
 """Which series a run has, and which stretch of each makes up a metric's history."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, and_, bindparam, func, select
+from sqlalchemy import Select, and_, bindparam, exists, func, select
 
 from stepwatch_server.store.points.columns import ALL_STEPS, StepRange
 from stepwatch_server.store.prepared import Prepared
@@ -37,7 +38,6 @@ _OF_RUN = (
     .where(series.c.run_pk == bindparam("run_pk"))
     .order_by(series.c.pk)
 )
-_NAMED = _OF_RUN.where(series.c.name.in_(bindparam("names", expanding=True)))
 _SINCE = _OF_RUN.where(series.c.pk > bindparam("after_pk"))
 _ADD = Prepared(series.insert().inline())
 _LAST_PK = select(func.coalesce(func.max(series.c.pk), 0))
@@ -49,41 +49,71 @@ _LOWER_FIRST_STEP = series.update().where(
 )
 
 
-def _leading(*conditions: ColumnElement[bool]) -> "Select[Any]":
-    own, is_of_run = series.c, series.c.run_pk == bindparam("run_pk")
-    least = (func.min(own[name]).label(name) for name in ("pk", "rank", "first_step"))
-    lowest = (
-        select(own.name, own.attempt_pk, *least)
-        .where(is_of_run, *conditions)
-        .group_by(own.name, own.attempt_pk)
-        .subquery()
+def of_run(
+    reader: Reader, run: Run, names: Collection[str] | None = None, attempts: Sequence[Attempt] = ()
+) -> list[Entry]:
+    """In the order in which they first appeared. With `attempts`, enough for `current` to work on those."""
+    return _select(reader, run, names, attempts, _all_ranks)
+
+
+def leading(
+    reader: Reader, run: Run, names: Collection[str] | None = None, attempts: Sequence[Attempt] = ()
+) -> list[Entry]:
+    """The same for `on_rank`'s default: each attempt's lowest rank, with the earliest first step of any."""
+    return _select(reader, run, names, attempts, _lowest_ranks)
+
+
+def _select(
+    reader: Reader,
+    run: Run,
+    names: Collection[str] | None,
+    attempts: Sequence[Attempt],
+    query: Callable[[bool, bool], "Select[Any]"],
+) -> list[Entry]:
+    values: dict[str, Any] = {"run_pk": run.pk, "names": list(names or ())}
+    # In a crash loop, the last two attempts supersede all of nearly every other one.
+    if earlier := {attempt.pk for attempt in attempts[:-2] if attempt.outlived_from is None}:
+        latest = [attempt.pk for attempt in attempts[-2:]]
+        standing = reader.execute(_standing(names is not None), {**values, "latest": latest}).scalars()
+        values["dead"] = list(earlier.difference(standing))
+    return _entries(reader.execute(query(names is not None, "dead" in values), values))
+
+
+@cache
+def _standing(by_name: bool) -> "Select[Any]":
+    """The attempts with a series that began before the same metric did in the latest."""
+    own, later = series.c, series.alias().c
+    is_superseded = exists().where(
+        later.run_pk == own.run_pk,
+        later.name == own.name,
+        later.attempt_pk.in_(bindparam("latest", expanding=True)),
+        later.first_step <= own.first_step,
     )
-    same = and_(is_of_run, *(own[name] == lowest.c[name] for name in SeriesKey._fields))
+    query = _all_ranks(by_name, False).with_only_columns(own.attempt_pk).order_by(None)
+    return query.where(~is_superseded).distinct()
+
+
+@cache
+def _all_ranks(by_name: bool, without_dead: bool) -> "Select[Any]":
+    query = _OF_RUN
+    if by_name:
+        query = query.where(series.c.name.in_(bindparam("names", expanding=True)))
+    if without_dead:
+        query = query.where(series.c.attempt_pk.not_in(bindparam("dead", expanding=True)))
+    return query
+
+
+@cache
+def _lowest_ranks(by_name: bool, without_dead: bool) -> "Select[Any]":
+    own = series.c
+    least = (func.min(own[name]).label(name) for name in ("pk", "rank", "first_step"))
+    grouped = _all_ranks(by_name, without_dead).with_only_columns(own.name, own.attempt_pk, *least)
+    lowest = grouped.order_by(None).group_by(own.name, own.attempt_pk).subquery()
+    same = and_(
+        own.run_pk == bindparam("run_pk"), *(own[name] == lowest.c[name] for name in SeriesKey._fields)
+    )
     columns = own.pk, own.name, own.attempt_pk, own.rank, lowest.c.first_step
     return select(*columns).join_from(lowest, series, same).order_by(lowest.c.pk)
-
-
-_LEADING = _leading()
-_LEADING_NAMED = _leading(series.c.name.in_(bindparam("names", expanding=True)))
-
-
-def of_run(reader: Reader, run: Run, names: Collection[str] | None = None) -> list[Entry]:
-    """In the order in which they first appeared."""
-    if names is None:
-        rows = reader.execute(_OF_RUN, {"run_pk": run.pk})
-    else:
-        rows = reader.execute(_NAMED, {"run_pk": run.pk, "names": list(names)})
-    return _entries(rows)
-
-
-def leading(reader: Reader, run: Run, names: Collection[str] | None = None) -> list[Entry]:
-    """All that `on_rank` needs by default: each metric's lowest rank in each attempt, in order of appearance.
-
-    Their first steps are the earliest of any rank's.
-    """
-    if names is None:
-        return _entries(reader.execute(_LEADING, {"run_pk": run.pk}))
-    return _entries(reader.execute(_LEADING_NAMED, {"run_pk": run.pk, "names": list(names)}))
 
 
 def of_attempts(reader: Reader, run: Run, attempt_pks: Collection[int]) -> list[Entry]:
@@ -138,6 +168,8 @@ def current(
     left_to: dict[int | None, StepRange] = {}  # what later attempts leave to each
     for attempt in reversed(attempts):
         left_to[attempt.pk] = span
+        if attempt.pk not in by_attempt and attempt.resumed_from is None:
+            continue
         spans = [span]
         if with_rivals and attempt.outlived_from is not None and (beside := left_to.get(attempt.outlived_pk)):
             spans.append(StepRange(max(attempt.outlived_from, span.first, span.last + 1), beside.last))

@@ -133,7 +133,7 @@ def prepare(
     attempts = runs.attempts_of(reader, run)
     shown = {
         name: series.segments_of(entries, attempts, series.WHOLE_RUN)
-        for name, entries in catalog.by_name(catalog.leading(reader, run, metrics)).items()
+        for name, entries in catalog.by_name(catalog.leading(reader, run, metrics, attempts)).items()
     }
     before = stored(reader, [run.pk], metrics)[run.pk] if batch >= run.sealed_batch else {}
     found = {name: Summary(basis=_basis(segments)) for name, segments in shown.items()}
