@@ -16,7 +16,13 @@ class Client:
         self.folder = folder
         exported = dict(re.findall(r"export (\w+)=(\S+)", snippets("wandb.md", "sh")[0]))
         places = {f"WANDB_{kind}DIR": folder for kind in ("", "CONFIG_", "CACHE_", "DATA_", "ARTIFACT_")}
-        self._variables = {**exported, **places, "NETRC": folder / "netrc", "TMPDIR": folder, "PYTHONUNBUFFERED": 1}
+        self._variables = {
+            **exported,
+            **places,
+            "NETRC": folder / "netrc",
+            "TMPDIR": folder,
+            "PYTHONUNBUFFERED": 1,
+        }
         if packages:
             self._variables["PYTHONPATH"] = packages
 

@@ -303,7 +303,12 @@ VALUES = st.recursive(
 OBJECTS = st.dictionaries(KEYS, VALUES, max_size=5)
 
 
-@example(config={"clip": [math.inf]}, own={}, rows=[], text="\0\ud800")
+@example(
+    config={"clip": [math.inf]},
+    own={},
+    rows=[{"_step": True, "h": {"_type": "histogram", "bins": "\ud800"}}],
+    text="\0\ud800",
+)
 @settings(max_examples=25)
 @given(config=OBJECTS, own=OBJECTS, rows=st.lists(OBJECTS, max_size=3), text=TEXT)
 def test_nothing_that_a_trainer_logs_is_refused_or_holds_up_what_follows(

@@ -105,7 +105,7 @@ class History(msgspec.Struct):
                 into.has_more = True
         time = time_of(number_in(values.get("_timestamp")) or 0)
         own_step = step_of(values.get("_step"))  # shared mode has none
-        self.own_step = min(self.own_step + 1, 2**63 - 1) if own_step is None else own_step
+        self.own_step = min(self.own_step + 1, 2**63 - 1) if own_step is None else int(own_step)
         counters = self._take_counters(numbers, axes)
 
         by_step: dict[int, dict[str, float]] = {}
@@ -195,7 +195,7 @@ def _bins_in(value: Mapping[str, Any], name: str, step: int, time: float | None)
         return None
     try:
         edges, counts = msgspec.convert((value.get("bins"), value.get("values")), tuple[list[float], ...])
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         return None
     return media.fitted_bins(name, step, edges, counts, time)
 
