@@ -67,7 +67,8 @@ def command(
     `-` reads standard input. Exits with 0, with 1 on a critical alert, or with 2 if a file cannot be read.
     """
     require_extra("server")
-    from stepwatch_server.cli.check_report import Report, check_log
+    from stepwatch_server.cli.check_report import Report
+    from stepwatch_server.cli.checked_run import CheckedRun
     from stepwatch_server.detect.context import RunContext
 
     rules = _load_rules(rules_path)
@@ -77,7 +78,7 @@ def command(
         try:
             if isinstance(log, LogError):
                 raise log
-            checked = check_log(log, rules, RunContext(config, project, tags))
+            checked = CheckedRun(log, rules, RunContext(config, project, tags))
         except LogError as error:
             source = error.source or log.source
             problem = str(error) if source in str(error) else f"{source}: {error}"
@@ -91,6 +92,7 @@ def command(
             click.echo(checked.as_json())
         else:
             report.add(checked)
+        checked.stash.close()
         if checked.worst == "critical":
             exit_code = max(exit_code, _CRITICAL)
     if not as_json:

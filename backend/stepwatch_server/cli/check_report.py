@@ -1,26 +1,18 @@
-"""What `stepwatch check` finds in a log, as JSON and as a report for the terminal."""
+"""What `stepwatch check` found in a log, as a report for the terminal."""
 
-import json
 import math
 from collections import Counter
-from dataclasses import dataclass
 
-import msgspec
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from stepwatch.logs import Restart, RunLog
-from stepwatch.wire import Row
+from stepwatch_server.cli.checked_run import CheckedRun
 from stepwatch_server.cli.terminal import printable
 from stepwatch_server.detect.condition import Figure
-from stepwatch_server.detect.context import RunContext
-from stepwatch_server.detect.engine import Engine
-from stepwatch_server.detect.engine.replay import judge_attempts
-from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, Severity, distance_from_cause
+from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, distance_from_cause
 from stepwatch_server.detect.liveness import LIVENESS_NAMES
-from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.detect.tracks.track import median
 
 _STYLES = {
@@ -41,79 +33,6 @@ _SPARKLINE_WIDTH = 40
 _MAX_ALERTS_SHOWN = 12
 
 
-@dataclass
-class _Tally:
-    count: int
-    first_step: int
-    last_step: int
-    last_value: float
-
-
-@dataclass
-class CheckedRun:
-    source: str
-    name: str
-    attempts: list[list[Row]]
-    engine: Engine
-
-    @property
-    def worst(self) -> Severity | None:
-        severities = (finding.severity for finding in self.engine.findings())
-        return max(severities, key=SEVERITY_ORDER.__getitem__, default=None)
-
-    @property
-    def outcome(self) -> str:
-        """A warning that has resolved is history. A critical alert counts even so: it would have paged."""
-        if self.worst == "critical":
-            return "critical"
-        if any(
-            found.severity == "warning" and found.resolved_step is None for found in self.engine.findings()
-        ):
-            return "warning"
-        return "ok" if self.engine.can_judge else "not judged"
-
-    @property
-    def rule_errors(self) -> list[str]:
-        return [f"rule {each.rule} failed: {each.error}" for each in self.engine.watchers() if each.error]
-
-    def tally(self) -> dict[str, _Tally]:
-        """Every point read, in file order, superseded ones included."""
-        tallies: dict[str, _Tally] = {}
-        for step, metrics, _ in (row for rows in self.attempts for row in rows):
-            for metric, value in metrics.items():
-                if (tally := tallies.get(metric)) is None:
-                    tallies[metric] = _Tally(1, step, step, value)
-                else:
-                    tally.count, tally.last_step, tally.last_value = tally.count + 1, step, value
-        return tallies
-
-    def as_json(self) -> str:
-        metrics = {
-            metric: vars(tally) | {"last_value": _strict(tally.last_value)}
-            for metric, tally in self.tally().items()
-        }
-        alerts = msgspec.to_builtins(self.engine.findings())
-        line = {"source": self.source, "run": self.name, "metrics": metrics, "alerts": alerts}
-        known = {
-            "roles": self.engine.roles(),
-            "profile": self.engine.profile,
-            "judged": self.engine.can_judge,
-        }
-        return json.dumps(line | known, allow_nan=False)
-
-
-def check_log(log: RunLog, rules: RuleSet, given: RunContext) -> CheckedRun:
-    """Read a log to its end and judge it. `given.config` overrides the log's own."""
-    attempts: list[list[Row]] = [[]]
-    for item in log.rows:
-        if isinstance(item, Restart):
-            attempts.append([])
-        else:
-            attempts[-1].append(item)
-    context = msgspec.structs.replace(given, config={**log.config, **given.config})
-    return CheckedRun(log.source, log.name, attempts, judge_attempts(attempts, rules, context))
-
-
 class Report:
     """Prints each run as it is checked, and a summary if there were several."""
 
@@ -131,12 +50,12 @@ class Report:
         self._console.print(Text.assemble(*heading))
         self._console.print(Text(_extent(run), "dim"))
         findings = sorted(run.engine.findings(), key=_precedence)
-        for index, finding in enumerate(findings[:_MAX_ALERTS_SHOWN]):
-            self._console.print(
-                Padding(
-                    _alert(finding, run, self._can_draw(), in_full=index == 0), (1, 0, 0, 2), expand=False
-                )
-            )
+        shown = findings[:_MAX_ALERTS_SHOWN]
+        drawn = {finding.metric for finding in shown if finding.metric and self._can_draw()}
+        levels = _levels(run, drawn) if drawn else {}
+        for index, finding in enumerate(shown):
+            alert = _alert(finding, levels.get(finding.metric or "", []), in_full=index == 0)
+            self._console.print(Padding(alert, (1, 0, 0, 2), expand=False))
         if len(findings) > _MAX_ALERTS_SHOWN:
             self._console.print(f"\n  and {len(findings) - _MAX_ALERTS_SHOWN} more; --json lists them all")
         self._console.print(Padding(_coverage(run), (1, 0, 0, 2), expand=False))
@@ -162,16 +81,16 @@ def _precedence(finding: Finding) -> tuple[int, ...]:
 
 
 def _extent(run: CheckedRun) -> str:
-    tallies = run.tally().values()
+    tallies = run.tallies.values()
     parts = [printable(run.source), _counted(len(tallies), "metric")]
     if tallies:
         parts.append(f"steps {min(t.first_step for t in tallies)} to {max(t.last_step for t in tallies)}")
-    if len(run.attempts) > 1:
-        parts.append(_counted(len(run.attempts), "attempt"))
+    if run.attempt_count > 1:
+        parts.append(_counted(run.attempt_count, "attempt"))
     return ", ".join(parts)
 
 
-def _alert(finding: Finding, run: CheckedRun, draw: bool, in_full: bool) -> Table:
+def _alert(finding: Finding, levels: list[float], in_full: bool) -> Table:
     """The leading alert comes with its causes and advice; the rest are mostly its symptoms."""
     table = _grid()
     heading = Text.assemble((printable(finding.title), "bold"), (f"  {finding.rule}", "dim"))
@@ -179,7 +98,7 @@ def _alert(finding: Finding, run: CheckedRun, draw: bool, in_full: bool) -> Tabl
     table.add_row("", Text(printable(finding.message)))
     resolved = "" if finding.resolved_step is None else f", resolved at {finding.resolved_step}"
     table.add_row("Steps", f"began at {finding.onset_step}, {finding.severity} at {finding.step}{resolved}")
-    if draw and finding.metric and (line := _sparkline(run, finding.metric)):
+    if line := _sparkline(levels):
         table.add_row("Whole run", line)
     if in_full:
         moved = [f"{printable(each.metric)} {each.movement} at {each.step}" for each in finding.signals]
@@ -221,20 +140,35 @@ def _grid() -> Table:
     return table
 
 
-def _sparkline(run: CheckedRun, metric: str) -> Text | None:
-    values = [row.metrics[metric] for rows in run.attempts for row in rows if metric in row.metrics]
-    size = math.ceil(len(values) / _SPARKLINE_WIDTH) or 1
-    cells = [values[start : start + size] for start in range(0, len(values), size)]
-    levels = [median(cell) if all(map(math.isfinite, cell)) else None for cell in cells]
-    finite = [level for level in levels if level is not None and math.isfinite(level)]
-    if len(cells) < 2 or not finite:
+def _levels(run: CheckedRun, metrics: set[str]) -> dict[str, list[float]]:
+    """Each metric's median in each cell of its sparkline, or NaN if the cell holds a non-finite value."""
+    levels: dict[str, list[float]] = {metric: [] for metric in metrics}
+    cells: dict[str, list[float]] = {metric: [] for metric in metrics}
+
+    def close(metric: str) -> None:
+        cell, cells[metric] = cells[metric], []
+        levels[metric].append(median(cell) if all(map(math.isfinite, cell)) else math.nan)
+
+    for _, row in run.stash.rows():
+        for metric in metrics & row.metrics.keys():
+            cells[metric].append(row.metrics[metric])
+            if len(cells[metric]) * _SPARKLINE_WIDTH >= run.tallies[metric].count:
+                close(metric)
+    for metric in filter(cells.get, metrics):
+        close(metric)
+    return levels
+
+
+def _sparkline(levels: list[float]) -> Text | None:
+    finite = list(filter(math.isfinite, levels))
+    if len(levels) < 2 or not finite:
         return None
     low, high = min(finite), max(finite)
     logarithmic = low > 0 and high > 100 * low
     scale = math.log if logarithmic else lambda value: value / 2
     line = Text()
     for level in levels:
-        if level is None or not math.isfinite(level):
+        if not math.isfinite(level):
             line.append("x", "red")
         else:
             height = (scale(level) - scale(low)) / (scale(high) - scale(low) or 1)
@@ -244,7 +178,3 @@ def _sparkline(run: CheckedRun, metric: str) -> Text | None:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def _strict(value: float) -> float | str:
-    return value if math.isfinite(value) else json.dumps(value)
