@@ -128,6 +128,7 @@ export interface Watcher {
   state: "watching" | "pending" | "firing" | "missing_inputs" | "off" | "error";
   metrics: string[];
   missing: string[];
+  hint: string | null;
   thresholds: Threshold[];
 }
 
@@ -166,6 +167,11 @@ export interface Story {
   goal_step: number | null;
   steps_lost: number | null;
   seconds_lost: number | null;
+}
+
+export interface Coverage {
+  watchers: Watcher[];
+  profile: string;
 }
 
 export interface Timeline {

@@ -116,11 +116,27 @@ def test_a_run_can_be_edited_exported_archived_and_deleted(page, server, problem
     assert server.api.get(f"/runs/{run_id}").status_code == 404
 
 
+def test_the_kind_of_run_is_shown_and_choosing_another_judges_it_afresh(page, server):
+    rows = [(step, {"loss": 1 + 0.01 * (step % 3) + 8 * (step > 60)}) for step in range(90)]
+    run_id = add_run(server, rows)
+    page.goto(f"{server.url}/runs/{run_id}?tab=watching")
+    rule, kind = page.get_by_role("row").filter(has_text="divergence"), page.get_by_label("Judged as")
+    expect(kind).to_have_value("supervised")
+    expect(rule).to_contain_text("Firing")
+
+    kind.select_option("on_policy")
+    expect(rule).to_contain_text("Watching")
+    button(page, "Reset the kind of run").click()
+    expect(kind).to_have_value("supervised")
+    expect(rule).to_contain_text("Firing")
+
+
 def test_giving_a_metric_a_role_brings_its_rules_and_its_chart(page, server):
     run_id = add_run(server, [(step, {"zzz": 1.0}) for step in range(5)])
     page.goto(f"{server.url}/runs/{run_id}?tab=watching")
     rule = page.get_by_role("row").filter(has_text="gradient_explosion")
     expect(rule).to_contain_text("Lacks inputs")
+    expect(rule).to_contain_text("Log grad_norm, from before clipping.")
 
     page.get_by_label("Role of zzz", exact=True).select_option("grad_norm")
     expect(rule).to_contain_text(re.compile("Watching.*zzz"))

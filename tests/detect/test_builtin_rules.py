@@ -81,7 +81,7 @@ def test_an_overflow_is_announced_and_then_explained():
     curves = {**GRPO, "kl/max_log_ratio": lambda step: step // 2, "grad_norm": switch(180, 0.5, NAN)}
     early, overflow = [found for found in judge(rows(200, curves)) if found.rule == "kl_overflow"]
     assert (early.severity, early.step) == ("warning", 90)
-    assert (overflow.severity, overflow.step, overflow.onset_step) == ("critical", 180, 90)
+    assert (overflow.severity, overflow.step, overflow.onset_step) == ("critical", 180, 89)
     assert [signal.metric for signal in overflow.signals][:2] == ["kl/max_log_ratio", "grad_norm"]
     assert "88.7" in overflow.message
 
@@ -115,7 +115,7 @@ def test_an_alert_gives_the_onset_the_baseline_and_what_moved_first():
     found = only(judge(rows(200, curves)), "divergence")
     assert (found.onset_step, found.step) == (150, 155)
     assert found.evidence["baseline"] == pytest.approx(1, abs=0.1)
-    assert found.message.startswith("loss has risen to 9, against 1")
+    assert found.message.startswith("loss rose from 0.999 to 9 between steps 150 and ")
     assert [(signal.metric, signal.step) for signal in found.signals] == [("grad_norm", 140), ("loss", 150)]
 
 

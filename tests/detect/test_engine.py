@@ -4,7 +4,6 @@ import pytest
 from stepwatch.wire import Row, frames_of
 from stepwatch_server.detect import engine as engine_module
 from stepwatch_server.detect.engine import Engine, RunContext
-from stepwatch_server.detect.engine.replay import judge_attempts
 from stepwatch_server.detect.episodes import MAX_EPISODES_PER_RULE
 from stepwatch_server.detect.rules import RuleSet
 from stepwatch_server.detect.rules.catalog import Divergence
@@ -72,15 +71,52 @@ def test_a_rule_that_throws_is_reported_and_stops_nothing_else(monkeypatch):
     assert (broken.rule, broken.error) == ("divergence", "ZeroDivisionError: division by zero")
 
 
-def test_a_snapshot_is_stale_after_a_change_of_rules_roles_or_code(monkeypatch):
+def test_a_snapshot_is_stale_after_a_change_of_roles_or_code(monkeypatch):
     snapshot = fed(rows(10, {"loss": LOSS})).snapshot()
     assert Engine.restore(snapshot, BUILTIN, RunContext({"gamma": 0.9}, "other")) is not None
-    assert Engine.restore(snapshot, BUILTIN.with_rules({"truncation": {"enabled": False}})) is None
+    assert Engine.restore(snapshot, BUILTIN.with_rules({"truncation": {"enabled": False}})) is not None
     assert Engine.restore(snapshot, BUILTIN, RunContext(roles={"loss": "none"})) is None
     assert Engine.restore(snapshot[:-9], BUILTIN) is None
     assert Engine.restore(msgspec.msgpack.encode([1]), BUILTIN) is None
     monkeypatch.setattr(engine_module, "STATE_VERSION", -1)
     assert Engine.restore(snapshot, BUILTIN) is None
+
+
+def test_an_edited_rule_judges_against_the_past_that_the_tracks_hold():
+    run = rows(200, {"loss": switch(150, LOSS, 9.0)})
+    deaf = BUILTIN.with_rules({"divergence": {"when": {"loss_factor": 100}}})
+    before = fed(run[:180], rules=deaf)
+    assert before.findings() == []
+    (found,) = Engine.restore(before.snapshot(), BUILTIN).findings()
+    assert (found.rule, found.severity, found.onset_step) == ("divergence", "critical", 150)
+
+
+def test_an_edit_ends_the_alerts_that_the_new_rule_would_not_raise_and_no_others():
+    snapshot = fed(rows(200, {"loss": switch(150, LOSS, 9.0), "clamp/fraction": 0.5})).snapshot()
+    deaf = BUILTIN.with_rules({"divergence": {"when": {"loss_factor": 100}}})
+    ends = {found.rule: found.resolved_step for found in Engine.restore(snapshot, deaf).findings()}
+    assert ends == {"divergence": 200, "clamp_binding": None}
+
+
+def test_system_metrics_on_another_axis_do_not_move_the_runs_step():
+    rules = user_rule({"type": "absence", "metric": "loss", "steps": 50})
+    run = [*rows(20, {"loss": LOSS}), *(Row(1000 + n, {"system/cpu": 1.0}) for n in range(5))]
+    assert judge(run, rules=rules) == []
+    assert judge([*run, Row(1000, {"epoch": 1.0})], rules=rules) != []
+
+
+def test_a_rule_that_lacks_its_input_says_what_to_log():
+    for watcher in fed(rows(5, {"loss": LOSS})).watchers():
+        assert bool(watcher.hint) == (watcher.state == "missing_inputs"), watcher.rule
+    (mine,) = fed([], rules=user_rule({"type": "threshold", "metric": "x", "above": 0})).watchers()
+    assert mine.hint == "Log x."
+
+
+def test_a_run_is_judged_only_if_a_rule_knows_one_of_its_metrics():
+    unknown = rows(5, {"zzz": 1.0, "tokens_per_second": 9.0, "learning_rate": 0.1})
+    assert not fed(unknown).can_judge
+    assert fed(unknown, roles={"zzz": "loss"}).can_judge
+    assert fed(unknown, rules=user_rule({"type": "threshold", "metric": "zzz", "above": 5})).can_judge
 
 
 def test_role_overrides_bind_and_unbind():
@@ -127,15 +163,3 @@ def test_bounds_are_found_in_text_and_nested_config(config):
 @pytest.mark.parametrize("bound", [float("inf"), "Infinity", None, "wide", [1], 10**400])
 def test_an_unusable_bound_is_no_bound(bound):
     assert judge(rows(3, {"q_max": 375}), {"v_min": -2, "v_max": bound}) == []
-
-
-def test_a_restart_supersedes_the_failure_that_it_rolled_back():
-    broken = rows(100, {"loss": switch(80, LOSS, NAN), "grad_norm": 1.0})
-    resumed = rows(150, {"loss": LOSS, "grad_norm": 1.0})[70:]
-    assert judge_attempts([broken, resumed], BUILTIN, RunContext()).findings() == []
-    assert judge_attempts([broken, resumed[25:]], BUILTIN, RunContext()).findings()[0].onset_step == 80
-
-
-def test_rows_out_of_order_are_judged_in_step_order():
-    run = rows(200, {"loss": switch(150, LOSS, 9.0)})
-    assert judge_attempts([run[::-1]], BUILTIN, RunContext()).findings() == judge(run) != []

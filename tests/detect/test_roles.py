@@ -95,6 +95,18 @@ FRAMEWORKS = {
         "eval_reward": "eval/aime",
         None: "train/tis_clipfrac, rollout/zero_std/count_1.0, eval/step, rollout/rewards, rollout/returns",
     },
+    "NeMo-RL": {
+        "policy_loss": "train/loss",
+        "mismatch_kl": "train/gen_kl_error, train/policy_kl_error",
+        "reference_kl": "train/kl_penalty",
+        "reward": "train/reward",
+        "eval_reward": "validation/accuracy",
+        "length": "train/mean_gen_tokens_per_sample",
+        None: "train/probs_ratio, train/probs_ratio_clamped, train/probs_ratio_clamped_max",
+    },
+    "TRL RewardTrainer": {"loss": "loss", None: "mean_reward, min_reward, max_reward, margin, accuracy"},
+    "Baselines DDPG": {"reward": "rollout/return_history", None: "rollout/return"},
+    "Baselines DDPG without a recent return": {"reward": "rollout/return"},
     "SB3 PPO": {
         "policy_loss": "train/policy_gradient_loss, train/loss",
         "critic_loss": "train/value_loss",

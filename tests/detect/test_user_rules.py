@@ -68,7 +68,7 @@ def test_a_users_words_and_action_reach_the_finding_untouched():
     rules = user_rule(X_HIGH | {"metric": "{x}", "for": 2}, severity="critical", action="stop", **words)
     (found,) = judge(rows(100, {"{x}": X}), rules=rules)
     assert (found.title, found.advice, found.causes) == ("{x} is {high}", ("Call {me}",), ("{Why}",))
-    assert found.message == "{x} is 10, above 5 for 2 samples."
+    assert found.message == "{x} is 10, above 5 for 10 samples."
     assert (found.severity, found.action, found.thresholds[0].value) == ("critical", "stop", 5)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from stepwatch_server.alerts import grouping, paging, trainer_alerts
-from stepwatch_server.alerts.matching import carries_on, episode_of, flares_up, in_step_order, is_worse
+from stepwatch_server.alerts.matching import carries_on, flares_up, in_step_order, is_worse
 from stepwatch_server.alerts.recovery import decisions
 from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding
 from stepwatch_server.store import alerts, events, incidents, presence, runs
@@ -43,7 +43,7 @@ class AttemptAlerts:
         """Those in points that are part of the newest attempt's history too."""
         theirs = [alert for alert in self._all() if self._is_a_rivals(alert)] if self._rivals else []
         superseded = self.superseded(theirs)
-        return {episode_of(alert.finding) for alert in theirs if alert not in superseded}
+        return {alert.finding.episode for alert in theirs if alert not in superseded}
 
     def predates_attempt(self, alert: Alert) -> bool:
         return alert.attempt_pk != self._attempt_pk
@@ -64,7 +64,7 @@ class AttemptAlerts:
 
     def record(self, findings: Sequence[Finding]) -> None:
         known = {
-            episode_of(alert.finding): alert
+            alert.finding.episode: alert
             for alert in self.alerts({finding.rule for finding in findings})
             if alert.tracked and not (alert.ending == "closed" and self.predates_attempt(alert))
         }
@@ -75,13 +75,13 @@ class AttemptAlerts:
             # The end of one failure is told before the start of the next, so that the last word is true.
             if over := [a for a in touched if a.is_firing and not grouping.overlap(a.finding, finding)]:
                 self.page_then_close(over)
-            alert = known.get(episode_of(finding))
+            alert = known.get(finding.episode)
             alert = alert or next((one for one in known.values() if carries_on(one, finding)), None)
             if alert is not None and not alert.is_firing and flares_up(alert, finding):
                 self.retire(alert, "recovered")
                 alert = None
             if alert is None:
-                alert = known[episode_of(finding)] = self.open(finding)
+                alert = known[finding.episode] = self.open(finding)
             elif (alert.is_firing or alert.ending == "closed") and not is_worse(alert.finding, finding):
                 self.revise(alert, finding)
             else:

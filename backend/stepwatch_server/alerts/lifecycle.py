@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from stepwatch_server.alerts import paging
 from stepwatch_server.alerts.attempt_alerts import AttemptAlerts
-from stepwatch_server.alerts.matching import episode_of, match
+from stepwatch_server.alerts.matching import match
 from stepwatch_server.detect.finding import Finding
 from stepwatch_server.store import alerts, incidents
 from stepwatch_server.store.alerts import Ending
@@ -75,7 +75,7 @@ def reconcile(
     attempt = AttemptAlerts(tx, run, now)
     stored = [alert for alert in attempt.alerts() if alert.rule not in keep]
     told_of_rivals = attempt.episodes_of_rivals()
-    own = [f for f in findings if f.rule not in keep and episode_of(f) not in told_of_rivals]
+    own = [f for f in findings if f.rule not in keep and f.episode not in told_of_rivals]
     matched, unknown = match(own, stored)
     news = [finding for finding in unknown if news_from is not None and finding.step >= news_from]
     for alert, finding in matched:

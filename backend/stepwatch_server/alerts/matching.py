@@ -3,12 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from stepwatch_server.alerts import grouping
-from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding
+from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, outranks
 from stepwatch_server.store.alerts import Alert
-
-
-def episode_of(finding: Finding) -> tuple[str, str | None, int]:
-    return finding.rule, finding.metric, finding.fired_step
 
 
 def in_step_order(findings: Iterable[Finding]) -> list[Finding]:
@@ -16,7 +12,7 @@ def in_step_order(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def is_worse(one: Finding, other: Finding) -> bool:
-    return SEVERITY_ORDER[one.severity] > SEVERITY_ORDER[other.severity]
+    return outranks(one.severity, other.severity)
 
 
 def flares_up(resolved: Alert, finding: Finding) -> bool:

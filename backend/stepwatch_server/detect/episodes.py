@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stepwatch_server.detect.condition import Figure, Verdict
-from stepwatch_server.detect.finding import SEVERITY_ORDER, Finding, Severity
+from stepwatch_server.detect.finding import Finding, outranks
 from stepwatch_server.detect.rules import Rule
 
 # A rule that flaps must not grow the state without end. Past this, its last episode stays open.
@@ -28,9 +28,8 @@ class Episodes(msgspec.Struct):
 
     def open(self, finding: Finding) -> int:
         """Record a new episode, or reopen one that fired at the same step and so has its identity."""
-        identity = (finding.rule, finding.metric, finding.fired_step)
         for index, known in enumerate(self.findings):
-            if (known.rule, known.metric, known.fired_step) == identity:
+            if known.episode == finding.episode:
                 self._write(index, replace(known, resolved_step=None))
                 if outranks(finding.severity, known.severity):
                     self.revise(index, finding)
@@ -70,10 +69,6 @@ class Episodes(msgspec.Struct):
         if finding != self.findings[index]:
             self.findings[index] = finding
             self.changed.add(index)
-
-
-def outranks(severity: Severity, other: Severity) -> bool:
-    return SEVERITY_ORDER[severity] > SEVERITY_ORDER[other]
 
 
 def write_finding(

@@ -8,6 +8,10 @@ Severity = Literal["info", "warning", "critical"]
 SEVERITY_ORDER: dict[Severity, int] = {"info": 0, "warning": 1, "critical": 2}
 
 
+def outranks(severity: Severity, other: Severity) -> bool:
+    return SEVERITY_ORDER[severity] > SEVERITY_ORDER[other]
+
+
 class Threshold(msgspec.Struct, frozen=True):
     """A level worth drawing on a metric's chart."""
 
@@ -28,7 +32,7 @@ class Signal(msgspec.Struct, frozen=True):
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """One episode of one rule on one metric, from when it fires until it resolves.
 
-    `(rule, metric, fired_step)` identifies the episode. Its severity only ever rises.
+    Its severity only ever rises.
     """
 
     rule: str
@@ -47,6 +51,11 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     thresholds: tuple[Threshold, ...] = ()
     evidence: dict[str, float] = {}  # the message's numbers, for programs
     action: Literal["stop", "checkpoint"] | None = None  # what the rule asks of the run, once critical
+
+    @property
+    def episode(self) -> tuple[str, str | None, int]:
+        """What identifies the episode, in the engine and among stored alerts alike."""
+        return self.rule, self.metric, self.fired_step
 
 
 # Rules that name a mechanism; all the others; those that any failure may trip; a NaN, which ends many.

@@ -69,7 +69,7 @@ export class ChartsTab {
     const backdrop = {
       run: run.value.id,
       incidents: incidents.value ?? [],
-      thresholds: [...alerts.filter(isFiring), ...(watchers.value ?? [])].flatMap(
+      thresholds: [...alerts.filter(isFiring), ...(watchers.value?.watchers ?? [])].flatMap(
         (source) => source.thresholds,
       ),
       moments: momentsOf(history),

@@ -27,15 +27,33 @@ const STATES = {
   off: ["lost", "Off"],
 };
 
+const PROFILE_TAG = "profile=";
+const PROFILES = {
+  supervised: "Supervised training",
+  on_policy: "On-policy RL",
+  value_based: "Value-based RL",
+  llm_rl: "RL on a language model",
+};
+
 /** @param {RunDetail} run @param {RunModel} model @param {RunState} state */
 export function watchingTab(run, model, state) {
   const labels = model.roleLabels.value ?? {};
   const search = searchBox("Find a metric", state.now.metric, (metric) => state.set({ metric }));
 
   /** @param {string} metric @param {string | null} role null for the automatic one */
-  async function assign(metric, role) {
+  const assign = (metric, role) => save(() => runs.edit(run.id, { role_changes: { [metric]: role } }));
+
+  /** @param {string | null} profile null for the automatic one */
+  const readAs = (profile) =>
+    save(async () => {
+      const tags = (await runs.get(run.id)).tags.filter((tag) => !tag.startsWith(PROFILE_TAG));
+      await runs.edit(run.id, { tags: profile ? [...tags, PROFILE_TAG + profile] : tags });
+    });
+
+  /** @param {() => Promise<unknown>} change */
+  async function save(change) {
     try {
-      await runs.edit(run.id, { role_changes: { [metric]: role } });
+      await change();
     } catch (error) {
       toast(describeError(error), "critical");
     }
@@ -48,7 +66,10 @@ export function watchingTab(run, model, state) {
     card(
       "Rules",
       null,
-      whenLoaded(model.watchers, "the rules", (watchers) => watcherTable(watchers, labels)),
+      whenLoaded(model.watchers, "the rules", ({ watchers, profile }) => [
+        profileChoice(profile, run, readAs),
+        watcherTable(watchers, labels),
+      ]),
     ),
     card(
       "Roles",
@@ -61,18 +82,31 @@ export function watchingTab(run, model, state) {
   );
 }
 
+/** @param {string} profile @param {RunDetail} run @param {(profile: string | null) => Promise<void>} readAs */
+function profileChoice(profile, run, readAs) {
+  const choice = select(Object.entries(PROFILES), profile, {
+    disabled: !canEdit(),
+    onchange: (event) => readAs(event.target.value),
+  });
+  const reset =
+    canEdit() &&
+    run.tags.includes(PROFILE_TAG + profile) &&
+    button("Reset", () => readAs(null), { "aria-label": "Reset the kind of run" });
+  return h("div", { class: "inline profile" }, h("label", { class: "inline" }, "Judged as", choice), reset);
+}
+
 /** @param {Watcher[]} watchers @param {Record<string, string>} labels */
 function watcherTable(watchers, labels) {
   const order = Object.keys(STATES);
   const rows = watchers
     .toSorted((a, b) => order.indexOf(a.state) - order.indexOf(b.state))
-    .map(({ rule, description, state, metrics, missing }) =>
+    .map(({ rule, description, state, metrics, missing, hint }) =>
       row(
         rule,
         [h("code", {}, rule), h("div", { class: "detail" }, description)],
         h("span", { class: `status ${state}` }, icon(STATES[state][0]), STATES[state][1]),
         state === "missing_inputs"
-          ? h("span", { class: "muted" }, `Needs ${missing.map((role) => labels[role] ?? role).join(", ")}`)
+          ? h("span", { class: "muted", title: missing.map((role) => labels[role] ?? role).join(", ") }, hint)
           : metrics.slice(0, 4).join(", ") + (metrics.length > 4 ? ` and ${metrics.length - 4} more` : ""),
       ),
     );

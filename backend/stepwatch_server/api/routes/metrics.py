@@ -10,6 +10,7 @@ from stepwatch_server.api.fields import Number, RunId
 from stepwatch_server.api.replies import StrictJSON, TrustedJSON, strict_numbers
 from stepwatch_server.api.services import App
 from stepwatch_server.detect import roles
+from stepwatch_server.detect.profile import Profile
 from stepwatch_server.ingest import watchers
 from stepwatch_server.store import runs, series
 from stepwatch_server.store.points import catalog, means
@@ -56,10 +57,12 @@ class Watcher(BaseModel):
     metrics: list[str]
     missing: list[str]
     thresholds: list[Level]
+    hint: str | None = Field(description="What to log, if inputs are missing")
 
 
 class Watchers(BaseModel):
     watchers: list[Watcher]
+    profile: Profile = Field(description="The kind of run. A tag such as `profile=supervised` overrides it")
 
 
 class Stroke(BaseModel):
@@ -101,8 +104,8 @@ def list_watchers(run_id: RunId, app: App) -> Response:
     """Each rule's state on this run: watching, pending, firing, missing_inputs, off or error."""
     with app.db.read() as reader:
         run = runs.get(reader, run_id)
-        found, _ = watchers.of_run(reader, run, app.rulebook.current(reader))
-    return StrictJSON({"watchers": msgspec.to_builtins(found)})
+        found, profile = watchers.of_run(reader, run, app.rulebook.current(reader))
+    return StrictJSON({"watchers": msgspec.to_builtins(found), "profile": profile})
 
 
 @router.get("/sparklines", response_model=Sparklines)

@@ -4,8 +4,8 @@ import msgspec
 from msgspec.structs import replace
 
 from stepwatch_server.detect.condition import Detector, Verdict
-from stepwatch_server.detect.episodes import Episodes, outranks, write_finding
-from stepwatch_server.detect.finding import Finding, Severity
+from stepwatch_server.detect.episodes import Episodes, write_finding
+from stepwatch_server.detect.finding import Finding, Severity, outranks
 from stepwatch_server.detect.rules import Rule
 from stepwatch_server.detect.rules.comparisons import Lasting, Progress
 from stepwatch_server.detect.rules.custom import CustomCheck

@@ -114,7 +114,7 @@ def is_per_episode(name: str) -> bool:
 
 
 def is_system_metric(name: str) -> bool:
-    """Whether a metric is of the machine, and sampled by the clock: trackers give those steps of their own."""
+    """Whether a metric is the machine's, sampled by the clock: trackers give those steps of their own."""
     return name.startswith(("system/", "system.", "gpu/", "ray/node."))
 
 

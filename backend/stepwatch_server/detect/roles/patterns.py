@@ -67,7 +67,8 @@ DIALECTS = {
         "episodic": _all("loss pi|episode (?:return|reward|length)|total env interacts"),
         "policy_gradient": _all(
             "completion|zero (?:std|advantage)|clip (?:fraction|ratio)|approx kl|ppo kl|pg loss|vf loss"
-            "|probs ratio|policy grad loss|reward (?:before|after)|advantage|(?<!episode )(?<!eval )reward std"
+            "|probs ratio|policy grad loss|reward (?:before|after)|advantage"
+            "|(?<!episode )(?<!eval )reward std"
         ),
         "value_based": _all(f"{_Q}|exploration rate|epsilon|td|c 51", unless=r"proj|config|adam|loss q \d+"),
         "plain_reward": _PLAIN_REWARD,

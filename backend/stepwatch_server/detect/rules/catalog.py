@@ -248,7 +248,7 @@ class RewardCollapse(RowRule, frozen=True, kw_only=True, tag="reward_collapse"):
         lasting = partial(Level, samples=self.samples, share=_A_WHILE, at_most=500, strength=_CERTAIN)
         brief = partial(lasting, samples=min(self.samples, 5), strength=_LIKELY, witnesses=2)
         alone = (when.has_better_measure, when.is_still_exploring)
-        # An agent that learns from scratch opens with dips and lucky streaks, so it must have earned its peak.
+        # An agent learning from scratch opens with dips and lucky streaks, so it must have earned its peak.
         learned = partial(lasting, settled=_ESTABLISHED, earned=_LIKELY, unless=alone)
         pretrained = partial(lasting, settled=_TREND, unless=(*alone, when.is_an_agent))
         page = (
@@ -256,6 +256,7 @@ class RewardCollapse(RowRule, frozen=True, kw_only=True, tag="reward_collapse"):
             learned((1 + nearly_all) / 2, unless=(*alone, _VALUE_BASED)),
             learned(nearly_all, share=_LONG, at_most=inf),
             learned(most, share=_MUCH, at_most=inf, settled=2 * _ESTABLISHED),
+            learned(nearly_all, share=_MUCH, at_most=inf, strength=_LIKELY, settled=5 * _ESTABLISHED),
             learned(2, share=_LONG, strength=2 * _CERTAIN, earned=-inf),
             learned(most * 2 / 3, strength=_CLEAR, witnesses=1, unless=()),
             brief(most, settled=_ESTABLISHED, earned=_LIKELY),

@@ -66,7 +66,7 @@ def is_solved(track: Track, run: RunView) -> bool:
     if reward := run.first(*REWARD_ROLES):
         return _is_at_the_top(reward)
     loss = run.first("loss")
-    return loss is not None and 0 <= loss.level() < max(loss.blocks.medians[:3]) / 20
+    return loss is not None and 0 <= min(loss.level(), loss.level(RECENT)) < max(loss.blocks.medians[:3]) / 10
 
 
 def kl_pays_off(track: Track, run: RunView) -> bool:
@@ -181,7 +181,9 @@ def total_has_not_grown(track: Track, run: RunView) -> bool:
 
 
 def _task_reward(run: RunView) -> Track | None:
-    return next(iter(task_rewards(run)), None) or run.first(*REWARD_ROLES)
+    """A term that has been 0 at every step is switched off, and says nothing of the task."""
+    in_use = (task for task in task_rewards(run) if has_ever_moved(task, run))
+    return next(in_use, None) or run.first(*REWARD_ROLES)
 
 
 def _has_grown(reward: Track) -> bool:

@@ -19,7 +19,7 @@ LOSS = Diagnosis(
     ),
     (
         _ROLL_BACK,
-        "Resume with a lower learning rate or tighter gradient clipping, or skip the batches around the onset.",
+        "Resume with a lower learning rate or tighter gradient clipping, or skip the batches near the onset.",
     ),
 )
 LOSS_UP = LOSS._replace(title="Loss has risen and stayed up")
@@ -127,7 +127,7 @@ SUPPORT_NARROW = Diagnosis(
     (_REBUILD,),
 )
 SUPPORT_CUTS_OFF = SUPPORT_NARROW._replace(
-    message=f"{_STOOD}, at the edge of the support [{{v_min}}, {{v_max}}], while the rewards implied a return "
+    message=f"{_STOOD}, at the edge of the support [{{v_min}}, {{v_max}}], while rewards implied a return "
     f"of {{implied_return}}. Suggested bounds: {_SUGGESTED}."
 )
 SUPPORT_PRESSED = Diagnosis(
@@ -170,7 +170,7 @@ NONFINITE_ASIDE = NONFINITE._replace(
 )
 SKIP = Diagnosis(
     "Update with non-finite gradients",
-    "{metric} was {value} at step {onset}. A loss scaler or guard skips such a step now and then, harmlessly.",
+    "{metric} was {value} at step {onset}. A loss scaler or guard skips such steps now and then, harmlessly.",
 )
 SKIPPING = Diagnosis(
     "Updates keep being skipped",
@@ -231,7 +231,7 @@ REWARD_COLLAPSE = Diagnosis(
     "Reward has collapsed",
     _FELL,
     (
-        "An update has likely destroyed the policy: look at KL, entropy and the gradient norm near the onset.",
+        "An update has likely destroyed the policy: look at KL, entropy and the gradient norm at the onset.",
         "The environment or the reward function may have broken.",
     ),
     ("Look at some episodes or completions.", "Roll back to before step {onset} and take smaller updates."),
@@ -263,7 +263,7 @@ ENTROPY_COLLAPSE = Diagnosis(
     f"Entropy ({{metric}}) shrank from {{baseline}} to {{value}} {_SPAN}. Reward did not improve.",
     ("The policy has likely become deterministic before solving the task, and no longer explores.",),
     (
-        "Look for repeated outputs. Raise the entropy bonus or the upper clip range, or lower the learning rate.",
+        "Look for repeated outputs. Raise the entropy bonus or upper clip range, or lower the learning rate.",
     ),
 )
 ENTROPY_EXPLOSION = Diagnosis(
@@ -307,7 +307,7 @@ CLAMP = Diagnosis(
     "The log-probability clamp is binding",
     "{value:.1%} of log-probabilities were clamped and gave no gradient" + _OF,
     (
-        "The action noise is likely so small that the density passes the clamp. This alone need not stall a run.",
+        "The action noise is likely so small that the density passes the clamp. That need not stall a run.",
     ),
     ("Widen the clamp or raise the noise, and compare with a control run.",),
 )
@@ -342,6 +342,6 @@ GPU_ERRORS = Diagnosis(
     "{metric} began to count errors at step {onset}, and was {value} at step {step}.",
     ("The GPU's memory may be failing, which can corrupt weights without a crash.",),
     (
-        "Save a checkpoint, read `nvidia-smi -q` and the kernel log, and move the job if the count keeps rising.",
+        "Save a checkpoint, read `nvidia-smi -q` and the kernel log, and move the job if the count rises.",
     ),
 )

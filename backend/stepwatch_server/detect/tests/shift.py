@@ -43,14 +43,18 @@ class Shift(NamedTuple):
         levels = _rolling(past[1:], width)  # the first sample is often of a short window
         best = min(levels)
         after_best = levels.index(best) + width + 1
-        if self.is_magnitude and max(past[:2]) < best:
-            best, after_best = max(past[:2]), 2  # it failed before it had a level
+        # It may fail before it has a level. A low first sample counts only as the start of a steep climb.
+        opening = min(past[:2]) if past[2] - past[1] > log(2) else max(past[:2])
+        if self.is_magnitude and opening < best:
+            best, after_best = opening, 2
 
         fall = _fall(past[after_best:], best, blocks.size, blocks.steps)
         if blocks.size > 1:
             recent = _fall(self._badness(track.values[-RECENT:]), best, 1, track.steps)
             if recent is None or fall is None or recent.weight > fall.weight:
                 fall = recent
+            elif 0 < fall.samples - recent.samples < blocks.size:
+                fall = fall._replace(samples=recent.samples, onset=recent.onset)  # it began inside a block
         if fall is None:
             return None
 
