@@ -1,36 +1,20 @@
-"""A kept-alive HTTP connection that costs the trainer as little of the GIL as it can.
+"""A kept-alive HTTP connection.
 
-A whole request through urllib3 takes six times the CPU of the exchange itself, mostly on headers: at ten
-batches a second, 1% of a Python-bound trainer. So the request is written here, and the plain 200 that nearly
-every request gets is recognised by one pattern. http.client connects, and parses all other replies.
+It uses http.client alone: a request through urllib3 takes several times the CPU, which the trainer would pay
+for in waits for the GIL.
 """
 
 import contextlib
 import http.client
-import re
 import selectors
 import time
+import weakref
 from collections.abc import Iterator, Mapping
-from types import SimpleNamespace
-from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
 _CONNECT_SECONDS = 5.0
 _FRESH_SECONDS = 1.0  # servers let a connection idle for longer than this
 _PIECE_BYTES = 1 << 16
-
-_HARMLESS_HEADERS = rb"(?:(?!content-length:|transfer-encoding:|connection: *close)[^\r\n]+\r\n)*"
-_PLAIN_SUCCESS = re.compile(
-    rb"HTTP/1\.1 200[^\r\n]*\r\n%bcontent-length: *(\d{1,6})\r\n%b\r\n"
-    % (_HARMLESS_HEADERS, _HARMLESS_HEADERS),
-    re.IGNORECASE,
-)
-
-
-class Reply(NamedTuple):
-    status: int
-    headers: Mapping[str, str]  # by lower-case name; left empty for a plain success
-    pieces: Iterator[bytes]  # read them to the end before the connection's next request
 
 
 class Connection:
@@ -40,13 +24,16 @@ class Connection:
         if url.scheme not in ("http", "https") or not url.hostname:
             raise ValueError("not an HTTP address")
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        self._link: Any = kind(
-            url.hostname, url.port or kind.default_port, timeout=min(_CONNECT_SECONDS, timeout)
-        )
+        self._link = kind(url.hostname, url.port or kind.default_port, timeout=min(_CONNECT_SECONDS, timeout))
         self._timeout = timeout
         self._last_used = 0.0
+        # Not at exit, when the last batches are still to be sent.
+        weakref.finalize(self, self._link.close).atexit = False
 
-    def exchange(self, request: bytes) -> Reply:
+    def exchange(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes | None
+    ) -> http.client.HTTPResponse:
+        """Read the reply to its end with `pieces_of` before the next request."""
         if not self._is_open():
             self._link.close()
             self._link.connect()
@@ -54,22 +41,8 @@ class Connection:
         self._last_used = time.monotonic()
         # A proxy may refuse a large body and hang up before it has all of it. Its answer says why.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
-            self._link.sock.sendall(request)
-        incoming = self._link.sock.makefile("rb")
-        if plain := _PLAIN_SUCCESS.match(incoming.peek()):
-            size = plain.end() + int(plain[1])
-            if len(whole := incoming.read(size)) < size:
-                raise http.client.IncompleteRead(whole)
-            return Reply(200, {}, iter([whole[plain.end() :]]))
-        source: Any = SimpleNamespace(makefile=lambda mode: incoming)
-        response = http.client.HTTPResponse(source)
-        try:
-            response.begin()
-        except BaseException:
-            response.close()  # left to the collector, it may complain on standard error
-            raise
-        headers = {name.lower(): value for name, value in response.getheaders()}
-        return Reply(response.status, headers, self._pieces_of(response))
+            self._link.request(method, target, body, headers)
+        return self._link.getresponse()
 
     def _is_open(self) -> bool:
         if self._link.sock is None:
@@ -81,18 +54,13 @@ class Connection:
             selector.register(self._link.sock, selectors.EVENT_READ)
             return not selector.select(0)
 
-    def _pieces_of(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
-        with response:
-            while piece := response.read(_PIECE_BYTES):
-                yield piece
-        if response.length:
-            raise http.client.IncompleteRead(b"", response.length)
-        if response.will_close:
-            self.close()
-
     def close(self) -> None:
         self._link.close()
 
-    def __del__(self) -> None:
-        with contextlib.suppress(AttributeError):
-            self.close()
+
+def pieces_of(reply: http.client.HTTPResponse) -> Iterator[bytes]:
+    with reply:
+        while piece := reply.read(_PIECE_BYTES):
+            yield piece
+    if reply.length:
+        raise http.client.IncompleteRead(b"", reply.length)

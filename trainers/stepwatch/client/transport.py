@@ -8,20 +8,18 @@ import re
 import string
 import time
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
 from stepwatch import wire
-from stepwatch.client.connection import Connection, Reply
+from stepwatch.client.connection import Connection, pieces_of
 
 DEFAULT_URL = "http://127.0.0.1:8750"
 
 _NETWORK_ERRORS = (OSError, ValueError, http.client.HTTPException)
 _PASSING_STATUSES = frozenset({408, 425, 429})
-_CLOCK_LINE = f"{wire.CLOCK_HEADER}: %.3f\r\n".encode()
 _MAX_RETRY_AFTER = 300.0
 
 
@@ -95,16 +93,13 @@ class Transport:
         self, method: str, path: str, body: bytes | None, content_type: str, encoding: str = ""
     ) -> Iterator[bytes]:
         try:
-            head = _head_of(
-                self.url, self._token, method, path, "" if body is None else content_type, encoding
-            )
+            target = quote(f"{urlsplit(self.url).path}/api/v1/{path.lstrip('/')}", safe=string.punctuation)
+            headers = self._headers("" if body is None else content_type, encoding)
             connection = self._borrow_connection()
         except ValueError:
             raise Unreachable(f"cannot use {self.url}: the URL or the token is malformed") from None
-        length = b"" if method == "GET" else b"Content-Length: %d\r\n" % len(body or b"")
-        clock = b"" if self.clock_lead is None else _CLOCK_LINE % (time.time() + self.clock_lead)
         try:
-            reply = connection.exchange(b"".join([head, length, clock, b"\r\n", body or b""]))
+            reply = connection.exchange(method, target, headers, body)
         except _NETWORK_ERRORS as error:
             connection.close()
             raise Unreachable(f"cannot reach {self.url}: {_cause_of(error)}") from error
@@ -113,21 +108,34 @@ class Transport:
             raise self._failure_of(reply, b"".join(pieces))
         return pieces
 
+    def _headers(self, content_type: str, encoding: str) -> dict[str, str]:
+        # http.client would refuse it too, but with the token in its message.
+        if not self._token.isprintable():
+            raise ValueError
+        headers = {
+            "User-Agent": "stepwatch",
+            "Authorization": self._token and f"Bearer {self._token}",
+            "Content-Type": content_type,
+            "Content-Encoding": encoding,
+            wire.CLOCK_HEADER: "" if self.clock_lead is None else f"{time.time() + self.clock_lead:.3f}",
+        }
+        return {name: value for name, value in headers.items() if value}
+
     def _borrow_connection(self) -> Connection:
         try:
             return self._idle.pop()
         except IndexError:
             return Connection(urlsplit(self.url), self._timeout)
 
-    def _read(self, reply: Reply, connection: Connection) -> Iterator[bytes]:
+    def _read(self, reply: http.client.HTTPResponse, connection: Connection) -> Iterator[bytes]:
         try:
-            yield from reply.pieces
+            yield from pieces_of(reply)
         except _NETWORK_ERRORS as error:
             connection.close()
             raise Unreachable(f"the reply from {self.url} broke off: {_cause_of(error)}") from error
         self._idle.append(connection)
 
-    def _failure_of(self, reply: Reply, content: bytes) -> ServerError:
+    def _failure_of(self, reply: http.client.HTTPResponse, content: bytes) -> ServerError:
         status, detail = reply.status, _detail_of(content)
         if status < 400:
             return Unreachable(f"{self.url} redirects to {reply.headers.get('location')}; use that URL")
@@ -138,22 +146,6 @@ class Transport:
             message = f"{self.url} answered HTTP {status}" + (f": {detail}" if detail else "")
             return Unreachable(message, _retry_after(reply))
         return Refused(detail or "the request is too large for a proxy on the way (HTTP 413)", status)
-
-
-@lru_cache(maxsize=64)  # a sender makes the same few requests all night
-def _head_of(server: str, token: str, method: str, path: str, content_type: str, encoding: str) -> bytes:
-    url = urlsplit(server)
-    target = quote(f"{url.path}/api/v1/{path.lstrip('/')}", safe=string.punctuation)
-    lines = [f"{method} {target} HTTP/1.1", f"Host: {url.netloc}", "User-Agent: stepwatch"]
-    if token:
-        lines.append(f"Authorization: Bearer {token}")
-    if content_type:
-        lines.append(f"Content-Type: {content_type}")
-    if encoding:
-        lines.append(f"Content-Encoding: {encoding}")
-    if not all(map(str.isprintable, lines)):
-        raise ValueError("a line break or another control character")
-    return "".join(f"{line}\r\n" for line in lines).encode("latin-1")
 
 
 def _with_query(path: str, params: Mapping[str, Any] | None) -> str:
@@ -173,10 +165,10 @@ def _detail_of(body: bytes) -> str | None:
         return None
 
 
-def _retry_after(reply: Reply) -> float | None:
+def _retry_after(reply: http.client.HTTPResponse) -> float | None:
     try:
-        return max(0.0, min(_MAX_RETRY_AFTER, float(reply.headers["retry-after"])))
-    except (KeyError, ValueError):
+        return max(0.0, min(_MAX_RETRY_AFTER, float(reply.headers.get("retry-after", ""))))
+    except ValueError:
         return None
 
 
