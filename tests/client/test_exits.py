@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from tests.support.client import cli, points, run_script, start_script, wait_for_script
+from tests.support.client import attempts, cli, events, points, run_script, start_script, wait_for_script
 from tests.support.server import new_id
 from tests.support.waiting import wait_for
 
@@ -91,7 +91,7 @@ def test_sys_exit_with_a_code_fails_the_run_and_names_the_error_being_handled(en
 
 
 def test_a_sys_exit_that_was_caught_does_not(ending):
-    assert ending("try: sys.exit(3)\nexcept SystemExit: pass")[0] == "finished"
+    assert ending("try: sys.exit(3)\nexcept SystemExit as error: kept = error, error.code")[0] == "finished"
 
 
 def test_a_sigterm_handler_that_exits_with_an_error_code_has_only_stopped(ending):
@@ -234,7 +234,10 @@ def test_threads_that_first_log_together_in_a_forked_worker_lose_nothing(live, t
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 @pytest.mark.parametrize(
     ("last_line", "reason"),
-    [("raise RuntimeError('trial broke')", "RuntimeError: trial broke"), ("sys.exit(3)", "Exited with: 3")],
+    [
+        ("raise RuntimeError('trial broke')", "RuntimeError: trial broke"),
+        ("raise SystemExit(3)", "Exited with: 3"),
+    ],
 )
 def test_a_workers_own_run_fails_with_the_worker(live, tmp_path, method, last_line, reason):
     run_id = new_id()
@@ -249,3 +252,49 @@ def test_a_workers_own_run_fails_with_the_worker(live, tmp_path, method, last_li
     run_script(tmp_path, source, run_id)
     assert points(live, run_id, "x") == [(0, 1)]
     assert live.get(f"/runs/{run_id}")["status_reason"].startswith(reason)
+
+
+def test_a_worker_that_was_forked_while_an_error_was_handled_has_not_failed(live, tmp_path):
+    run_id = new_id()
+    source = """
+        import multiprocessing, sys, stepwatch
+        try:
+            raise MemoryError("so try a smaller batch")
+        except MemoryError:
+            multiprocessing.get_context("fork").Process(target=lambda: stepwatch.init(id=sys.argv[1])).start()
+    """
+    run_script(tmp_path, source, run_id)
+    assert live.get(f"/runs/{run_id}")["status"] == "finished"
+
+
+def test_a_notebook_cell_that_raises_is_recorded_and_is_a_crash_only_if_it_was_training(live, tmp_path):
+    source = """
+        import sys
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance()
+        shell.run_cell("import stepwatch")
+        train, typo, end = "run.log({'x': 1})", "plto()", "run.finish()"
+        stories = {
+            "crashed": [f"{train}; 1 / 0", end],
+            "mended": [f"{train}; 1 / 0", train, end],
+            "finally": [f"try: {train}; 1 / 0\\nfinally: {end}"],
+            "typo": [train, typo, end],
+            "went-on": [train, typo, f"{train}; {end}"],
+        }
+        for name, cells in stories.items():
+            for cell in [f"run = stepwatch.init(id='{sys.argv[1]}-{name}')", *cells]:
+                shell.run_cell(cell)
+    """
+    prefix = new_id()
+    run_script(tmp_path, source, prefix, IPYTHONDIR=tmp_path)
+
+    def outcome(name):
+        run = live.get(f"/runs/{prefix}-{name}")
+        return run["status"], (run["status_reason"] or "").partition(":")[0], len(attempts(live, run["id"]))
+
+    assert outcome("crashed") == outcome("finally") == ("failed", "ZeroDivisionError", 1)
+    assert outcome("mended") == ("finished", "", 2)
+    assert outcome("typo") == ("stopped", "NameError", 1)
+    assert outcome("went-on") == ("finished", "", 1)
+    assert "plto" in events(live, f"{prefix}-went-on", "annotation")[0]["text"]
+    assert live.alerts(f"{prefix}-typo") == []

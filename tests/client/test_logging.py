@@ -51,10 +51,27 @@ def test_points_arrive_while_the_run_goes_on(live, init):
 
 def test_a_missing_step_is_the_last_plus_one_and_odd_steps_lose_nothing(live, init, warnings):
     with init() as run:
-        for step in (None, None, 10, None, np.int64(20), 30.0, torch.tensor(40), "soon", 2**63, 0.5):
+        for step in (None, None, 10, None, np.int64(20), 30.0, torch.tensor(40), "soon", 2**63, math.nan):
             run.log({"x": 1}, step=step)
     assert [step for step, _ in points(live, run.id, "x")] == [0, 1, 10, 11, 20, 30, 40, 41, 42, 43]
     assert len(warnings("step must be an integer")) == 1
+
+
+def test_a_fractional_step_is_rounded_down_with_one_warning(live, init, warnings):
+    with init() as run:
+        for step in (6000, 7000.5, np.float32(8000.25), torch.tensor(9000.75), torch.tensor(9500.0)):
+            run.log({"x": 1}, step=step)
+    assert [step for step, _ in points(live, run.id, "x")] == [6000, 7000, 8000, 9000, 9500]
+    assert len(warnings()) == len(warnings("7000.5")) == 1
+
+
+def test_a_step_among_the_metrics_is_pointed_out_once(live, init, warnings):
+    with init() as run:
+        run.log({"loss": 1, "step": 10}, step=10)
+        assert not warnings()
+        run.log({"loss": 1, "step": 20})
+        run.log({"loss": 1, "step": 30})
+    assert len(warnings()) == len(warnings("log(metrics, step=")) == 1
 
 
 def test_every_kind_of_number_is_taken(live, init, warnings):
@@ -211,6 +228,19 @@ def test_config_objects_become_plain_json(live, init):
         "seed": str(2**70),
         "layers": [1, 3],
         "v_max": 3.0,
+    }
+
+
+def test_a_missing_omegaconf_value_costs_only_itself(live, init):
+    from omegaconf import OmegaConf
+
+    given = {"seed": "???", "actor": {"lr": 0.1, "path": "???", "sizes": [1, "???", "${actor.lr}"]}}
+    with init(config=OmegaConf.create(given)) as run:
+        pass
+    missing = "[unreadable: MissingMandatoryValue]"
+    assert live.get(f"/runs/{run.id}")["config"] == {
+        "seed": missing,
+        "actor": {"lr": 0.1, "path": missing, "sizes": [1, missing, 0.1]},
     }
 
 

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import dis
 import functools
 import os
 import signal
@@ -10,7 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from stepwatch.wire import StopCause
@@ -27,18 +26,20 @@ class OpenRun(Protocol):
     def _begin_finish(self, ending: Ending | None) -> None: ...
     def _await_finish(self) -> None: ...
     def _expect_ending(self, ending: Ending) -> None: ...
+    def _after_cell(self, ending: Ending | None) -> None: ...
     def _leave_to_parent(self) -> None: ...
 
 
 INTERRUPTED = Ending("stopped", "Interrupted (SIGINT)", "interrupt")
 _TERMINATED = Ending("stopped", "Received SIGTERM", "signal")
+_MONITORING_ID = 4  # one of the two that Python has not assigned to a kind of tool
 
 _open: list[OpenRun] = []
 _corrections: list[tuple[int, type, Callable[[Ending], None]]] = []
 _hooked = False
 _finalizer_pid: int | None = None
 _previous_excepthook = sys.excepthook
-_last_exit: tuple[Ending | None, FrameType] | None = None  # with the program's outermost frame
+_exit_ending: Ending | None = None
 
 
 def ending_of(error: BaseException | None) -> Ending | None:
@@ -66,8 +67,10 @@ def watch(run: OpenRun) -> None:
     if not _hooked:
         _hooked = True
         _previous_excepthook, sys.excepthook = sys.excepthook, _on_uncaught
-        sys.exit = _noting_code(sys.exit)
-        atexit.register(_on_exit)
+        sys.exit = _raising_watched_exit(sys.exit)
+        atexit.register(lambda: _finish_all(_exit_ending))
+        if (ipython := sys.modules.get("IPython")) and (shell := ipython.get_ipython()):
+            shell.events.register("post_run_cell", _after_cell)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=_after_fork)
     _hook_worker_exit()
@@ -119,82 +122,84 @@ def _finish_all(ending: Ending | None) -> None:
         run._await_finish()
 
 
-def _noting_code(sys_exit: Callable[[Any], NoReturn]) -> Any:
-    """Python shows SystemExit to no hook, so `sys.exit` itself has to tell us its code."""
+def _correct_all(error: BaseException, ending: Ending) -> None:
+    for error_id, error_type, correct in _corrections:
+        if (error_id, error_type) == (id(error), type(error)):
+            correct(ending)
+    _corrections.clear()
 
+
+class WatchedExit(SystemExit):
+    """Python shows SystemExit to no hook. But if nothing catches one, the interpreter reads its code."""
+
+    def __getattribute__(self, name: str) -> Any:
+        global _exit_ending
+        if name == "code" and sys._getframe().f_back is None:
+            _exit_ending = ending_of(self)
+        return super().__getattribute__(name)
+
+
+def _raising_watched_exit(sys_exit: Callable[[Any], NoReturn]) -> Any:
     @functools.wraps(sys_exit)
-    def noting_exit(code: Any = None, /) -> NoReturn:
-        global _last_exit
+    def watched_exit(code: Any = None, /) -> NoReturn:
         try:
             sys_exit(code)
         except SystemExit as error:
-            if _open and _is_main_thread():
-                *_, (outermost, _) = traceback.walk_stack(sys._getframe())
-                _last_exit = ending_of(error), outermost
-            raise
+            if not (_open and error.code and _is_main_thread()):
+                raise
+            code = error.code
+        raise WatchedExit(code)
 
-    return noting_exit
-
-
-def _on_exit() -> None:
-    ending, outermost = _last_exit or (None, None)
-    # A program that caught the SystemExit has since come to a normal return.
-    if outermost and dis.opname[outermost.f_code.co_code[outermost.f_lasti]].startswith("RETURN"):
-        ending = None
-    _finish_all(ending)
+    return watched_exit
 
 
 def _on_uncaught(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    global _last_exit
     try:
         _previous_excepthook(kind, error, trace)
     finally:
         # At an interactive prompt an error ends nothing.
         if not hasattr(sys, "ps1") and (ending := ending_of(error)):
-            _last_exit = None
             _expect_in_all(ending)  # and finish at exit, since the user's exit hooks may yet log
-            for error_id, error_type, correct in _corrections:
-                if (error_id, error_type) == (id(error), kind):
-                    correct(ending)
+            _correct_all(error, ending)
+
+
+def _after_cell(result: Any) -> None:
+    error = getattr(result, "error_in_exec", None)
+    ending = ending_of(error)
+    for run in _open.copy():
+        run._after_cell(ending)
+    if error and ending:
+        _correct_all(error, ending)
 
 
 def _hook_worker_exit() -> None:
     """multiprocessing's children catch their own errors, and forked ones skip atexit."""
     global _finalizer_pid
     multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process() and _finalizer_pid != os.getpid():
-        from multiprocessing.util import Finalize
+    if not (multiprocessing and multiprocessing.parent_process()) or _finalizer_pid == os.getpid():
+        return
+    from multiprocessing.util import Finalize
 
-        _finalizer_pid = os.getpid()
-        callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-        Finalize(None, _on_worker_exit, [next(filter(_runs_worker, callers), None)], exitpriority=0)
-        traceback.print_exc = _noting_worker_error(traceback.print_exc)
-
-
-def _runs_worker(frame: FrameType) -> bool:
-    return (frame.f_globals.get("__name__"), frame.f_code.co_name) == (
-        "multiprocessing.process",
-        "_bootstrap",
-    )
-
-
-def _noting_worker_error(print_exc: Callable[..., None]) -> Any:
-    """Newer Pythons print a worker's error and forget it before any exit hook runs."""
-
-    @functools.wraps(print_exc)
-    def noting_print(*args: Any, **kwargs: Any) -> None:
-        print_exc(*args, **kwargs)
-        if _runs_worker(sys._getframe(1)) and (ending := ending_of(sys.exc_info()[1])):
-            _expect_in_all(ending)
-
-    return noting_print
+    _finalizer_pid = os.getpid()
+    bootstrap = multiprocessing.process.BaseProcess._bootstrap.__code__
+    Finalize(None, lambda: _finish_all(_ending_caught_by(bootstrap)), exitpriority=0)
+    if sys.version_info >= (3, 12):
+        # Here finalizers run once the error is forgotten, so the lines that handle it are watched.
+        with contextlib.suppress(ValueError):  # the id is taken, as by the parent's own hook
+            sys.monitoring.use_tool_id(_MONITORING_ID, "stepwatch")
+            sys.monitoring.register_callback(_MONITORING_ID, sys.monitoring.events.LINE, _on_worker_line)
+            sys.monitoring.set_local_events(_MONITORING_ID, bootstrap, sys.monitoring.events.LINE)
 
 
-def _on_worker_exit(bootstrap: FrameType | None) -> None:
-    ending = ending_of(sys.exc_info()[1])
-    if ending is None and bootstrap and (code := bootstrap.f_locals.get("exitcode")):
-        ending = _last_exit[0] if _last_exit else ending_of(SystemExit(code))
-    _finish_all(ending)
+def _on_worker_line(bootstrap: CodeType, line: int) -> None:
+    if ending := _ending_caught_by(bootstrap):
+        _finish_all(ending)
+
+
+def _ending_caught_by(function: CodeType) -> Ending | None:
+    """Not any error in hand will do: a worker that was forked in an `except` block inherits one."""
+    _, error, trace = sys.exc_info()
+    return ending_of(error) if trace and trace.tb_frame.f_code is function else None
 
 
 class _SigtermHandler:
@@ -234,8 +239,6 @@ def _is_main_thread() -> bool:
 
 
 def _after_fork() -> None:
-    global _last_exit
-    _last_exit = None
     _corrections.clear()
     for run in _open:
         run._leave_to_parent()

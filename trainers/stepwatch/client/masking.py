@@ -3,49 +3,69 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 MASK = "***"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORD = re.compile(r".*(?:password|passwd|passphrase|secrets?|credentials?|apikeys?)|authorization")
 _SECRET_LAST_WORDS = frozenset({"auth", "cookie", "dsn", "webhook", "pwd", "authtoken", "accesstoken"})
-_KEY_OWNERS = frozenset(
-    {
-        "api",
-        "access",
-        "private",
-        "account",
-        "auth",
-        "signing",
-        "encryption",
-        "license",
-        "ssh",
-        "client",
-        "master",
-    }
-    | {"wandb", "openai", "anthropic", "hf", "aws", "comet", "subscription", "service"}
+# "key", "token" and "pass" have everyday meanings in training, so the words beside them decide.
+_AMBIGUOUS_WORDS = frozenset({"key", "keys", "token", "pass", "pw", "pat"})
+_OWNER = re.compile(
+    r"""api|access|private|account|auth|signing|encryption|license|ssh|client|master|subscription|service|admin
+    |db|database|mysql|postgres|pg|redis|mongo|smtp|ftp|proxy|registry|slack|github|gh|gitlab|aws|azure|gcp
+    |hf|huggingface|wandb|comet|neptune|mlflow|kaggle|openai|anthropic|claude|gemini|google|mistral|cohere|groq
+    |deepseek|together|openrouter""",
+    re.VERBOSE,
 )
-# In language models most things called a token are words of the vocabulary.
-_VOCABULARY_WORDS = frozenset(
-    {"bos", "eos", "pad", "unk", "sep", "cls", "mask", "eot", "eod", "stop", "start", "end", "special", "per"}
-    | {"image", "video", "audio", "think", "placeholder", "prefix", "suffix", "first", "last", "next"}
+_VOCABULARY = re.compile(
+    r"""bos|eos|pad|unk|sep|cls|mask|eot|eod|stop|start|end|special|per|image|video|audio|think|placeholder
+    |prefix|suffix|first|last|next""",
+    re.VERBOSE,
 )
+_NOT_A_KEYS_OWNER = re.compile(
+    r"cache|sort|primary|partition|idempotency|public|metric|reward|prompt|text|data"
+)
+_RANDOM_LOOKING = re.compile(r"(?=[^0-9]*[0-9])(?=[^A-Za-z]*[A-Za-z])[\w+=.-]*?[A-Za-z0-9]{16}[\w+=.-]*")
+_LONGEST_KEY = 512
 
 _SECRET_SHAPES = re.compile(
     r"""
       \b(?: hf_[A-Za-z0-9]{20,} | sk-[A-Za-z0-9_-]{20,} | gh[pousr]_[A-Za-z0-9]{20,} | github_pat_\w{20,}
           | glpat-[\w-]{20,} | xox[abeprs]-[A-Za-z0-9-]{10,} | (?:AKIA|ASIA)[A-Z0-9]{16} | AIza[\w-]{35}
-          | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+ | sw_(?:[0-9a-f]{64}|(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])) )
-    | (?<=hooks\.slack\.com/)\S+
-    | (?<=[Bb]earer\ )[\w.~+/=-]{8,}
+          | wandb_v1_\w{20,} | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+
+          | sw_(?:[0-9a-f]{64}|(?=[\w-]{0,42}[A-Z])[\w-]{43}(?![\w-])) )
     | -----BEGIN[A-Z ]{0,20}PRIVATE\ KEY-----[^-]*(?:-----END[A-Z ]{0,20}PRIVATE\ KEY-----)?
     """,
     re.VERBOSE,
 )
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}(?=@)")
-_ASSIGNED_NAME = re.compile(r"""(?<![\w.-])([\w.-]{1,100})(?:["']?\s?=\s?|["']\s?:\s?|:\s)""")
-_ASSIGNED_VALUE = re.compile(r""""[^"]*"|'[^']*'|[^\s&,;)}\]]+""")
+# In each, the first group is kept and the rest of the match is the secret.
+_SECRET_PLACES = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(https?://)[^\s/?#\"']{1,1024}(?=@)",  # a token often stands where the user would
+        r"(://[^\s/:@]{0,256}:)[^\s/]{1,512}(?=@)",
+        r"([?&](?:amp;)?(?:[\w-]{0,20}signature|sig|key|hmac)=)[^\s&\"']+",
+        r"(hooks\.slack\.com/|discord(?:app)?\.com/api/webhooks/)[^\s\"']+",
+        r"(bearer )[\w.~+/=-]{8,}",
+        r"(authorization[\"']?\s?[:=]\s?[a-z-]{1,20} )[^\s\"']+",
+        r"(\bcookie: )[^\r\n\"']+",
+        r"(\s(?:-u|--user)[ =][\"']?[^\s:]{1,256}:)(?!\d+\b)[^\s\"']+",  # curl's, but not Docker's uid:gid
+    )
+]
+_NAME = r"[\w.-]{1,100}"
+# What comes before a value, with its name as the first group.
+_NAMINGS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"""(?<![\w.-])({_NAME})(?:["']?\s?=\s?|["']\s?:\s?|:\s)""",
+        rf"""(?<![\w-])(--{_NAME})(?:[ \t]+|["'],\s?)(?!["']?--)""",
+        rf"""\b(?i:name|key)["']?\s?[:=]\s?["']?({_NAME})["']?,?\s{{0,80}}["']?(?i:value)["']?\s?[:=]\s?""",
+    )
+]
+_NAMED_VALUE = re.compile(r""""[^"]*"|'[^']*'|[^\s&,;)}\]]+""")
 _SHORTEST_ENVIRONMENT_SECRET = 8
 
 
@@ -56,19 +76,60 @@ def is_secret(name: str, value: object) -> bool:
     words = [word.lower() for word in _WORD.findall(name)]
     if any(_SECRET_WORD.fullmatch(word) for word in words):
         return True
-    if not words or isinstance(value, int | float):
+    if not words:
         return False
-    *rest, last = words
+    before, last = ["", *words][-2:]
+    if last in ("pass", "pw") and _OWNER.fullmatch(before):
+        return True
+    if isinstance(value, int | float):
+        return False
     if last == "token":
-        return _VOCABULARY_WORDS.isdisjoint(rest[-2:])
-    if last in ("key", "keys"):
-        return not _KEY_OWNERS.isdisjoint(rest[-1:])
-    return (last in _SECRET_LAST_WORDS and name not in ("PWD", "OLDPWD")) or words[-2:] == ["webhook", "url"]
+        return not any(map(_VOCABULARY.fullmatch, words[-3:-1]))
+    if (last in _SECRET_LAST_WORDS and name not in ("PWD", "OLDPWD")) or (before, last) == ("webhook", "url"):
+        return True
+    if before in _AMBIGUOUS_WORDS:  # as in token_hf
+        return bool(_OWNER.fullmatch(last)) or _looks_random(value)
+    if last not in _AMBIGUOUS_WORDS or _NOT_A_KEYS_OWNER.fullmatch(before):
+        return False
+    is_variable = bool(before) and name.isupper()
+    return is_variable or bool(_OWNER.fullmatch(before)) or _looks_random(value)
+
+
+def _looks_random(value: object) -> bool:
+    is_short_text = isinstance(value, str) and len(value) <= _LONGEST_KEY
+    return is_short_text and bool(_RANDOM_LOOKING.fullmatch(str(value).strip("\"'")))
 
 
 def mask_text(text: str) -> str:
     """Mask what looks like a secret, or is named as one."""
-    return _mask_assignments(_URL_PASSWORD.sub(rf"\1{MASK}", _SECRET_SHAPES.sub(MASK, text)))
+    text = _SECRET_SHAPES.sub(MASK, text)
+    for place in _SECRET_PLACES:
+        text = place.sub(rf"\1{MASK}", text)
+    for naming in _NAMINGS:
+        text = _mask_named(text, naming)
+    return text
+
+
+def mask_setting(name: str, value: Any, mask: Callable[[str], str] = mask_text) -> Any:
+    """A setting's JSON value without its secrets, at any depth. `mask` is applied to each string."""
+    if is_secret(name, value):
+        return MASK
+    if isinstance(value, dict):
+        # As Kubernetes and cloud APIs list variables: {"name": "HF_TOKEN", "value": "..."}.
+        label = next((item for key, item in value.items() if key.lower() in ("name", "key")), None)
+        names = {"value": label} if isinstance(label, str) else {}
+        return {key: mask_setting(names.get(key.lower(), key), item, mask) for key, item in value.items()}
+    if isinstance(value, list):
+        flags = ["", *(item if _names_the_next(item, len(value)) else "" for item in value)]
+        return [mask_setting(flag, item, mask) for flag, item in zip(flags, value, strict=False)]
+    return mask(value) if isinstance(value, str) else value
+
+
+def _names_the_next(item: object, length: int) -> bool:
+    """A flag on a command line, or the first of a pair such as ("HF_TOKEN", "...")."""
+    if not isinstance(item, str) or not re.fullmatch(_NAME, item):
+        return False
+    return item.startswith("--") or (length == 2 and not item.islower())
 
 
 class Masker:
@@ -104,13 +165,14 @@ class Masker:
         return " ".join(masked)
 
 
-def _mask_assignments(text: str) -> str:
-    """Mask the value of `token=...`, `"password": "..."` and the like, in a URL, a repr or JSON."""
+def _mask_named(text: str, naming: re.Pattern[str]) -> str:
     parts = []
     done = 0
-    for name in _ASSIGNED_NAME.finditer(text):
-        value = _ASSIGNED_VALUE.match(text, name.end())
+    for name in naming.finditer(text):
+        value = _NAMED_VALUE.match(text, name.end(), name.end() + _LONGEST_KEY)
         if name.start() >= done and value and is_secret(name[1], value[0]):
+            # Only now to its end: doing that for every name would take quadratic time.
+            value = _NAMED_VALUE.match(text, name.end()) or value
             parts += [text[done : value.start()], MASK]
             done = value.end()
     return "".join([*parts, text[done:]])

@@ -17,7 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from stepwatch import limits
-from stepwatch.client.masking import MASK, Masker, is_secret
+from stepwatch.client.masking import Masker, mask_setting
 from stepwatch.client.notices import Notices
 from stepwatch.client.text import clean_name, clean_text
 
@@ -43,10 +43,10 @@ class ConfigCleaner:
                 f"a config must be a mapping, dataclass or namespace, not {type(config).__name__}"
             )
         cleaned: dict[str, object] = {}
-        for key, value in settings.items():
+        for key in settings:
             self._values_left = _MAX_VALUES
             name = clean_name(str(key))
-            cleaned[name] = self._setting(name, value, ())
+            cleaned[name] = mask_setting(name, self._item(settings, key, ()), self._text)
         sizes = {name: len(json.dumps({name: value})) for name, value in cleaned.items()}
         self._sizes.update(sizes)
         excess = sum(self._sizes.values()) - limits.MAX_CONFIG_BYTES
@@ -58,12 +58,15 @@ class ConfigCleaner:
             del cleaned[name]
         return cleaned
 
-    def _setting(self, name: str, value: object, parents: tuple[int, ...]) -> object:
+    def _text(self, text: str) -> str:
+        return clean_text(self._masker.text(text))
+
+    def _item(self, container: Any, key: object, parents: tuple[int, ...]) -> object:
+        """Looked up one by one: OmegaConf raises for a `???`, and that must cost only the one value."""
         try:
-            plain = self._plain(value, parents)
-        except Exception:  # such as an interpolation that cannot be resolved
-            return f"[unreadable {type(value).__name__}]"
-        return MASK if is_secret(name, plain) else plain
+            return self._plain(container[key], parents)
+        except Exception as error:
+            return f"[unreadable: {type(error).__name__}]"
 
     def _plain(self, value: Any, parents: tuple[int, ...]) -> object:
         self._values_left -= 1
@@ -79,21 +82,19 @@ class ConfigCleaner:
         if isinstance(value, numbers.Real):
             return float(value)
         if isinstance(value, str | bytes | os.PathLike):
-            return clean_text(self._masker.text(os.fsdecode(value)))
+            return os.fsdecode(value)
         if isinstance(value, type) or (callable(value) and hasattr(value, "__qualname__")):
             return f"{getattr(value, '__module__', '')}.{value.__qualname__}"
         if hasattr(value, "shape") and hasattr(value, "tolist"):
             return self._plain(value.tolist(), parents) if math.prod(value.shape) <= _MAX_ITEMS else _LEFT_OUT
         if (settings := _settings_of(value)) is not None:
-            named = ((clean_name(str(key)), item) for key, item in settings.items())
-            return {name: self._setting(name, item, parents) for name, item in named}
+            return {clean_name(str(key)): self._item(settings, key, parents) for key in settings}
         if isinstance(value, Sequence | Set):
             if len(value) > _MAX_ITEMS:
                 return _LEFT_OUT
             items = sorted(value, key=str) if isinstance(value, Set) else value
-            flags = ["", *(item if isinstance(item, str) and item.startswith("--") else "" for item in items)]
-            return [self._setting(flag, item, parents) for flag, item in zip(flags, items, strict=False)]
-        return clean_text(self._masker.text(str(value)))
+            return [self._item(items, index, parents) for index in range(len(items))]
+        return str(value)
 
 
 def _settings_of(value: Any) -> Mapping[Any, Any] | None:

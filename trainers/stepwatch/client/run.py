@@ -38,6 +38,7 @@ _ANSWER_SECONDS = 10.0
 _MEDIA_SHARE = 4  # samples get a spool of their own, this many times smaller
 _FINAL_STATUSES = ("finished", "failed", "stopped")
 _SEVERITIES = ("info", "warning", "critical")
+_STEP_AS_METRIC = "the key 'step' is charted as a metric. To make it the step, call log(metrics, step=...)"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class Run:
         self._packer = Packer(notices, self._log_histogram)
         self._control = Control(notices)
         self._step = -1
+        self._rows = 0
+        self._rows_before_cell: int | None = None  # None during the notebook cell that opened the run
+        self._cell_error: tuple[int, Ending] | None = None  # stands until a later row is logged
         self._expected_ending: Ending | None = None
         self._finished = False
         self._recorder: Recorder | None = None  # started on first use, as again in a forked child
@@ -84,11 +88,14 @@ class Run:
         try:
             if step is None:
                 step = self._step + 1
+                if "step" in metrics:
+                    self._notices.once("step-key", _STEP_AS_METRIC)
             elif type(step) is not int or not -0x8000_0000_0000_0000 <= step <= 0x7FFF_FFFF_FFFF_FFFF:
                 step = self._checked_step(step)
             if recorder := self._recorder or self._start():
                 names, values = self._packer.pack(metrics, step)
                 self._step = step
+                self._rows += 1
                 if names:
                     recorder.add_row(names, step, values)
         except Exception as error:
@@ -293,10 +300,15 @@ class Run:
 
     def _checked_step(self, step: object) -> int:
         try:
-            return step_of(step)
+            whole = step_of(step)
         except (TypeError, ValueError) as error:
             self._notices.once("step", f"a step must be an integer ({error}); using the last step plus 1")
             return self._step + 1
+        if whole != step:
+            self._notices.once(
+                "fraction", f"a step is a whole number, so {step} and its like are rounded down"
+            )
+        return whole
 
     def _ending(self, given: Ending | None = None) -> Ending:
         if given is not None and not given.is_guess:
@@ -305,6 +317,8 @@ class Run:
             return self._expected_ending
         if self._control.stop_heeded:
             return Ending("stopped", str(self._control.stop), "request")
+        if self._cell_error and self._cell_error[0] == self._rows:
+            return self._cell_error[1]
         return given or Ending("finished")
 
     def _record_ending(self, recorder: Recorder, ending: Ending, **more: object) -> None:
@@ -323,13 +337,16 @@ class Run:
 
     def _move_to(self, launch_key: str | None, ending: Ending) -> None:
         """End this attempt, and go on in another."""
+        self._end_attempt(ending, launch_key)
+        self._start()
+
+    def _end_attempt(self, ending: Ending, next_launch: str | None) -> None:
         old, self._expected_ending = self._recorder, None
         if old is not None:
             self._record_ending(old, ending)
-        self._identity = self._identity._replace(launch=launch_key, launch_time=time.time())
+        self._identity = self._identity._replace(launch=next_launch, launch_time=time.time())
         for lane in self._take_lanes():
             lane.close(_FINISH_SECONDS)
-        self._start()
 
     # The rest serves exits.py.
 
@@ -362,6 +379,18 @@ class Run:
             self._recorder.hurry(timeout=1.0)
         if self._media is not None:
             self._media.flush(timeout=0.5)
+
+    def _after_cell(self, ending: Ending | None) -> None:
+        """A notebook outlives its errors. Only one in a cell that was training is a crash."""
+        was_training, self._rows_before_cell = self._rows != self._rows_before_cell, self._rows
+        if ending is None or (recorder := self._recorder) is None or self._identity.is_guest:
+            return
+        self._cell_error = self._rows, ending._replace(status="stopped")
+        if was_training and ending.status == "failed":
+            self._end_attempt(ending, new_writer_id())
+            recorder.wait_closed()
+        else:
+            self.annotate(f"A cell ended early: {ending.reason}".partition("\n")[0])
 
     def _correct_ending(self, ending: Ending) -> None:
         with self._notices.contain("reporting the failure"):

@@ -150,10 +150,12 @@ def scalar_of_tensor(tensor: Any, plain_type: Any) -> Any:
 
 
 def step_of(step: Any) -> int:
-    """A step as an int64. Raises TypeError or ValueError with the reason."""
+    """A step as an int64, rounded down. Raises TypeError or ValueError with the reason."""
     if getattr(step, "is_cuda", False):
         raise TypeError("reading a CUDA tensor would wait for the GPU")
-    whole = int(step) if isinstance(step, float) and step.is_integer() else operator.index(step)
+    number = step.item() if getattr(step, "shape", None) == () else step
+    is_fraction = isinstance(number, float) and math.isfinite(number)
+    whole = math.floor(number) if is_fraction else operator.index(number)
     if not -(2**63) <= whole < 2**63:
         raise ValueError("it does not fit 64 bits")
     return whole

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from stepwatch import limits
-from stepwatch.client.masking import MASK, is_secret, mask_text
+from stepwatch.client.masking import mask_setting
 from stepwatch.wire import Batch, Row, frames_of
 from stepwatch_server.api.mlflow.protocol import Metric, Pair
 from stepwatch_server.ingest.editing import Edit
@@ -52,8 +52,9 @@ def _seconds(millis: int | None) -> float | None:
 
 
 def edit_of(params: Iterable[Pair] = (), tags: Iterable[Pair] = (), name: str | None = None) -> Edit:
-    config = {param.key: _masked(param.key, _typed(param.value)) for param in params}
-    texts = {tag.key: _masked(tag.key, tag.value) for tag in tags}
+    # Our own client masks secrets on the node. MLflow's does not.
+    config = {param.key: mask_setting(param.key, _typed(param.value)) for param in params}
+    texts = {tag.key: mask_setting(tag.key, tag.value) for tag in tags}
     tagged_name, notes = texts.pop(_RUN_NAME, None), texts.pop(_NOTE, None)
     system = {key: texts.pop(key) for key in list(texts) if _SYSTEM_TAG.fullmatch(key)}
     return Edit(
@@ -81,13 +82,6 @@ def _typed(text: str) -> Any:
         if str(number := float(text)) == text and math.isfinite(number):
             return number
     return text
-
-
-def _masked(key: str, value: Any) -> Any:
-    """Our own client masks secrets on the node. MLflow's does not."""
-    if is_secret(key, value):
-        return MASK
-    return mask_text(value) if isinstance(value, str) else value
 
 
 def info_of(run: Run, details: Details) -> dict[str, Any]:
