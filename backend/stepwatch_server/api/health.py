@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from fastapi import FastAPI, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -48,7 +48,7 @@ def install(app: FastAPI, db: Database, notifier: Notifier) -> None:
     @app.get("/metrics", tags=["Server"], response_class=Response)
     def server_metrics() -> Response:
         """The server's own metrics, for Prometheus."""
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(registry), media_type="text/plain; version=0.0.4")
 
 
 async def _check_ready(db: Database, calm: float) -> None:

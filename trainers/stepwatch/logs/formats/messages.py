@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, message_factory
 
 # Message -> field -> (number, type). A * repeats. Text is read as bytes, which cannot fail to decode.
 _MESSAGES = {
@@ -70,14 +70,13 @@ _MESSAGES = {
 }
 
 
-@cache
 def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"events.{name}"))
+    return _classes()[f"events.{name}"]
 
 
 @cache
-def _pool() -> Any:
-    """A pool of our own, so that nothing clashes with a TensorBoard in the same process."""
+def _classes() -> dict[str, Any]:
+    """They go into a pool of their own, so that nothing clashes with a TensorBoard in the same process."""
     field_proto = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="events.proto", package="events", syntax="proto2")
     for message_name, fields in _MESSAGES.items():
@@ -90,6 +89,4 @@ def _pool() -> Any:
                 field.type, field.type_name = field_proto.TYPE_MESSAGE, f".events.{kind}"
             else:
                 field.type = getattr(field_proto, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(file.SerializeToString())
-    return pool
+    return message_factory.GetMessages([file])
