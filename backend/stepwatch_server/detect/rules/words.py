@@ -262,9 +262,7 @@ ENTROPY_COLLAPSE = Diagnosis(
     "Entropy has collapsed",
     f"Entropy ({{metric}}) shrank from {{baseline}} to {{value}} {_SPAN}. Reward did not improve.",
     ("The policy has likely become deterministic before solving the task, and no longer explores.",),
-    (
-        "Look for repeated outputs. Raise the entropy bonus or upper clip range, or lower the learning rate.",
-    ),
+    ("Look for repeated outputs. Raise the entropy bonus or upper clip range, or lower the learning rate.",),
 )
 ENTROPY_EXPLOSION = Diagnosis(
     "Entropy is exploding",
@@ -306,9 +304,7 @@ TRUNCATION = Diagnosis(
 CLAMP = Diagnosis(
     "The log-probability clamp is binding",
     "{value:.1%} of log-probabilities were clamped and gave no gradient" + _OF,
-    (
-        "The action noise is likely so small that the density passes the clamp. That need not stall a run.",
-    ),
+    ("The action noise is likely so small that the density passes the clamp. That need not stall a run.",),
     ("Widen the clamp or raise the noise, and compare with a control run.",),
 )
 CLIP = Diagnosis(
@@ -341,7 +337,5 @@ GPU_ERRORS = Diagnosis(
     "GPU errors",
     "{metric} began to count errors at step {onset}, and was {value} at step {step}.",
     ("The GPU's memory may be failing, which can corrupt weights without a crash.",),
-    (
-        "Save a checkpoint, read `nvidia-smi -q` and the kernel log, and move the job if the count rises.",
-    ),
+    ("Save a checkpoint, read `nvidia-smi -q` and the kernel log, and move the job if the count rises.",),
 )

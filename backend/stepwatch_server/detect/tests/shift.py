@@ -44,7 +44,7 @@ class Shift(NamedTuple):
         best = min(levels)
         after_best = levels.index(best) + width + 1
         # It may fail before it has a level. A low first sample counts only as the start of a steep climb.
-        opening = min(past[:2]) if past[2] - past[1] > log(2) else max(past[:2])
+        opening = past[0] if min(_moves(past[:3])) > log(3) else max(past[:2])
         if self.is_magnitude and opening < best:
             best, after_best = opening, 2
 

@@ -62,6 +62,8 @@ def signals_around(onset: int, run: RunView, firing: Sequence[Finding]) -> tuple
     """The first mover of each role that is now outside its range from before the onset, or has an alert."""
     roles = (*(role for family in _FAMILIES for role in family.roles), *_ALSO_TELLING)
     moved = [move.signal for track in run.tracks(*roles) if (move := _move(track, onset))]
+    # A reward that rises is only learning.
+    moved = [signal for signal in moved if signal.role not in REWARD_ROLES or signal.movement != "rose"]
     # A slow climb has no steady range to leave, but a rule may have noticed it.
     for finding in firing:
         track, evidence = run.by_metric.get(finding.metric or ""), finding.evidence
