@@ -147,7 +147,7 @@ class Clock(Periodic):
         raised = [f for f in findings if f.rule not in own or _escalates(f, own[f.rule])]
         # A pause ends when the run stirs. A restart of the server only stops it from being counted.
         stirred = {"quiet": job.last_seen, "lost": job.last_seen, "no_progress": job_pace.time}
-        if now - self._listening_since < self._lost_after:
+        if now - self._listening_since < lost_after:
             stirred["kill_loop"] = 0.0  # no silence is long enough yet to count as a kill
         cleared = [r for r, alert in own.items() if r not in holding and stirred.get(r, now) > alert.fired_at]
 
