@@ -117,7 +117,7 @@ def mask_setting(name: str, value: Any, mask: Callable[[str], str] = mask_text) 
     if isinstance(value, dict):
         # As Kubernetes and cloud APIs list variables: {"name": "HF_TOKEN", "value": "..."}.
         label = next((item for key, item in value.items() if key.lower() in ("name", "key")), None)
-        names = {"value": label} if isinstance(label, str) else {}
+        names: dict[str, str] = {"value": label} if isinstance(label, str) else {}
         return {key: mask_setting(names.get(key.lower(), key), item, mask) for key, item in value.items()}
     if isinstance(value, list):
         flags = ["", *(item if _names_the_next(item, len(value)) else "" for item in value)]
