@@ -38,4 +38,5 @@ def test_a_stop_is_clean_and_quiet(start_server, with_stream):
     assert server.log_path.read_text().splitlines() == [
         f"Stepwatch is at {server.url}  (database: {server.db})"
     ]
-    assert [path.name for path in server.folder.glob("stepwatch.db*")] == ["stepwatch.db"]
+    left = {path.name for path in server.folder.glob("stepwatch.db*")}
+    assert left == {"stepwatch.db", "stepwatch.db-reserve"}  # the next start may find the disk full

@@ -18,11 +18,11 @@ def train(*arguments):
     return CliRunner().invoke(main, ["train", *map(str, arguments)])
 
 
-def test_the_list_shows_all_eleven_scenarios_without_torch():
+def test_the_list_shows_all_twelve_scenarios_without_torch():
     program = "import sys; sys.modules['torch'] = None; from stepwatch_server.cli import main; main()"
     listed = subprocess.check_output([sys.executable, "-c", program, "train", "--list"], text=True)
     assert [line.split()[0] for line in listed.splitlines()] == list(SCENARIOS)
-    assert len(SCENARIOS) == 11
+    assert len(SCENARIOS) == 12
 
 
 @pytest.mark.parametrize("name", ["grpo-healthy", "dqn-healthy", "c51-healthy", "ppo-healthy"])

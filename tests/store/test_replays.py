@@ -48,8 +48,8 @@ def test_a_replay_that_a_restart_overtakes_does_not_raise_the_old_failure_again(
     trainer.log(range(50, 60), {"loss": math.nan}, launch="first")
     trainer.log([40], extra, launch="second")
 
-    def overtaken(*arguments, real=replay.replay):
-        engine = real(*arguments)
+    def overtaken(*arguments, real=replay.replay, **options):
+        engine = real(*arguments, **options)
         trainer.log([40], {"loss": 1.0}, launch="second")
         return engine
 
@@ -73,7 +73,7 @@ def test_a_run_that_keeps_sending_late_points_is_replayed_off_the_writing_thread
 def test_a_replay_that_fails_refuses_no_points(trainer, monkeypatch):
     trainer.log(range(10), {"loss": 1.0}, launch="first")
     with monkeypatch.context() as patch:
-        patch.setattr(replay, "replay", lambda *_: 1 / 0)
+        patch.setattr(replay, "replay", lambda *_, **__: 1 / 0)
         assert trainer.log(range(5, 10), {"loss": math.nan}, launch="second").stored == 5
     trainer.sweep()
     assert trainer.alerts() == [("nonfinite", None)]
