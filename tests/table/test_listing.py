@@ -115,6 +115,7 @@ SEARCHES = {
 
 
 def test_searches(sweep):
+    sweep.server.log(new_id(), [(0, {"reward": 1})])  # another project's names must not change the results
     assert {search: sweep.names(q=search, sort="name") for search in SEARCHES} == SEARCHES
 
 

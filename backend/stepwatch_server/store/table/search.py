@@ -141,12 +141,13 @@ def _rows_of_run(table: Table, name_pks: list[int]) -> Select[Any]:
 def _meanings(reader: Reader, key: str) -> list[tuple[list[Field], list[int]]]:
     """Where to look for a key, and under which names: its own, then those that end in it."""
     if field := Field.parse(key):
-        if exact := names.keys_of(reader, [field.name]):
-            return [([field], list(exact.values()))]
         fields, key = [field], field.name
     else:
         fields = [Field("config", key), Field("metric", key)]
-    return [(fields, name_pks) for name_pks in names.matching(reader, key) if name_pks]
+    exact = list(names.keys_of(reader, [key]).values())
+    whole, endings = names.matching(reader, key)
+    respelled = [pk for pk in whole if pk not in exact]
+    return [(fields, name_pks) for name_pks in (exact, respelled, endings) if name_pks]
 
 
 def _holds(term: Comparison, number: ColumnElement[Any] | None, text: ColumnElement[Any] | None) -> Condition:
