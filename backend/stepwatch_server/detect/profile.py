@@ -1,6 +1,6 @@
 """Stage 2, the profile: what kind of run this is. Rules ask here, and never guess from a column."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, get_args
 
 from stepwatch_server.detect.roles import is_per_episode
@@ -20,11 +20,15 @@ _SIGNS_OF_RL = (
 )
 
 
-def profile_of(roles: Mapping[str, str], tags: Iterable[str] = ()) -> Profile:
-    """A tag such as `profile=supervised` decides. Otherwise the roles of the run's metrics do."""
-    for profile in get_args(Profile):
-        if f"{_TAG}{profile}" in tags:
-            return profile  # type: ignore[no-any-return]
+def chosen_profile(tags: Collection[str]) -> Profile | None:
+    """The one that a tag such as `profile=supervised` names."""
+    return next((profile for profile in get_args(Profile) if f"{_TAG}{profile}" in tags), None)
+
+
+def profile_of(roles: Mapping[str, str], tags: Collection[str] = ()) -> Profile:
+    """A tag decides. Otherwise the roles of the run's metrics do."""
+    if chosen := chosen_profile(tags):
+        return chosen
     logged = {
         role if role != "length" else "episode_length" if is_per_episode(metric) else "completion_length"
         for metric, role in roles.items()

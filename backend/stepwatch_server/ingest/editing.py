@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from stepwatch.limits import MAX_CONFIG_BYTES, MAX_NAME_LENGTH, MAX_TAGS
+from stepwatch_server.detect.profile import chosen_profile
 from stepwatch_server.errors import TooLarge
 from stepwatch_server.ingest import judging, naming, replay
 from stepwatch_server.ingest.live import LockedRun
@@ -78,9 +79,10 @@ def apply(locked: LockedRun, edit: Edit, by_person: bool = False) -> None:
     is_unnamed = run.name in (run.id, naming.describe(run.id, before.config, before.environment))
     if edit.name is None and is_unnamed and "name" not in before.pinned and not by_person:
         edit = replace(edit, name=naming.describe(run.id, config, environment))
+    tags = _tagged(before.tags if edit.tags is None else edit.tags, edit.labels)
     detail_values = _differing(
         before,
-        tags=_tagged(before.tags if edit.tags is None else edit.tags, edit.labels),
+        tags=tags,
         notes=edit.notes,
         host=host.replace("\0", "") if isinstance(host, str) else None,
         config=config,
@@ -124,7 +126,8 @@ def apply(locked: LockedRun, edit: Edit, by_person: bool = False) -> None:
     if engines is None:
         return
     engines.update_context(replay.context_of(tx, run))
-    if engines.needs_replay or (concerns_rules & {"config", "roles"} and not from_now_on):
+    is_read_anew = concerns_rules & {"config", "roles"} or chosen_profile(tags) != chosen_profile(before.tags)
+    if engines.needs_replay or (is_read_anew and not from_now_on):
         judging.judge_again(locked)
     else:
         locked.save_engines()
