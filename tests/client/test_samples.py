@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import stepwatch
 from stepwatch import Histogram, limits
-from stepwatch.client import histogram, lane, media_recorder
+from stepwatch.client import histogram, lane, media_recorder, recorder
 from stepwatch.client.sync import sync
 from tests.client.test_gpu import needs_gpu, slow_gpu  # noqa: F401
 from tests.support.client import cli, events, points, snippet, start_script
@@ -248,3 +248,17 @@ def test_on_cuda_neither_synchronises(live, init, warnings):
     assert warnings() == []
     assert histograms_of(live, run.id)[0]["counts"] == [4, 4]
     assert rows_at(live, run.id) == [{"reward": n} for n in range(8)]
+
+
+def test_samples_do_not_overtake_the_points_that_explain_them(live, init, monkeypatch):
+    monkeypatch.setattr(recorder, "_LONGEST_LEAD_SECONDS", 60)
+    with init() as run:
+        for step in range(3):
+            run.log({"x": step}, step=step)
+            run.log_samples("t", [{"completion": f"answer {step}"}], step=step)
+            wait_for(
+                lambda step=step: (
+                    step in live.api.get(f"/runs/{run.id}/samples/steps").json().get("steps", ())
+                )
+            )
+            assert live.get(f"/runs/{run.id}")["summary"]["x"]["last"] == step

@@ -32,7 +32,7 @@ class Gap:
 
 
 class Lane(ABC):
-    """A queue, its spool and its sender. Lanes share nothing, so that none can fill or hold up another."""
+    """A queue, its spool and its sender. Lanes share no room, and points never wait for another lane."""
 
     _CARRIES: ClassVar[str]
 

@@ -18,6 +18,7 @@ from stepwatch.client.spool import STILL_SECONDS, Spool
 QUEUE_LIMIT_BYTES = 128 << 20  # reached only while the disk or the GPU hangs
 
 _ROW_OVERHEAD_BYTES = 200
+_LONGEST_LEAD_SECONDS = 2.0
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Recorder(lane.Lane):
         self._messages: deque[_Message] = deque()
         self._queued_bytes = 0
         self._last_frozen = -math.inf
+        self._frozen_until = self._sent_until = -math.inf  # all that was logged before these times
         super().__init__(spool, sender, notices)
 
     def add_row(self, names: Names, step: int, values: bytes | InFlight) -> None:
@@ -69,6 +71,17 @@ class Recorder(lane.Lane):
     def add_event(self, kind: str, step: int, text: str, **more: object) -> None:
         self._add_message(_Message(Kind.EVENT, self._event(kind, step, text, **more)))
 
+    def go_first(self) -> None:
+        """For another lane's thread: wait a little, until the rows logged so far have been delivered.
+
+        Samples that overtook them would page for a symptom just before its cause arrived.
+        """
+        asked = time.monotonic()
+        while self._sent_until < asked and time.monotonic() < asked + _LONGEST_LEAD_SECONDS:
+            if not self._thread.is_alive():
+                return
+            time.sleep(lane.TICK_SECONDS / 2)
+
     def _add_message(self, message: _Message) -> None:
         self._messages.append(message)
         self._queue.append(message)
@@ -78,6 +91,10 @@ class Recorder(lane.Lane):
         now = time.monotonic()
         is_due = now - self._last_frozen >= self._sender.flush_interval - lane.TICK_SECONDS / 2
         freeze = final or self._is_hurried or (is_due and not self.spool.has_backlog)
+        if not self.spool.has_backlog:
+            self._sent_until = self._frozen_until
+        if freeze:
+            self._frozen_until = now
         self._spool_in_order(final)
         if self.spool.freeze_batch(older_than=0.0 if freeze else STILL_SECONDS):
             self._last_frozen = now

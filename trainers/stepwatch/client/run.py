@@ -230,9 +230,11 @@ class Run:
 
     def _start_media(self) -> MediaRecorder | None:
         with self._starting:
-            if self._media is None and self._start():
+            if self._media is None and (points := self._start()):
                 limit = self._settings.spool_limit // _MEDIA_SHARE
-                spool, sender = self._new_spool(new_writer_id() + MEDIA_WRITER, limit, "none")
+                spool, sender = self._new_spool(
+                    new_writer_id() + MEDIA_WRITER, limit, "none", points.go_first
+                )
                 self._media = MediaRecorder(spool, sender, self._notices, self._masker)
         return self._media
 
@@ -242,13 +244,15 @@ class Run:
         sampler = GpuSampler(launchers.local_rank()) if is_host and self._settings.gpu_metrics else None
         return Recorder(spool, sender, self._notices, sampler)
 
-    def _new_spool(self, writer: str, limit: int, contact: Contact) -> tuple[Spool, Sender]:
+    def _new_spool(
+        self, writer: str, limit: int, contact: Contact, give_way: Callable[[], None] | None = None
+    ) -> tuple[Spool, Sender]:
         settings, notices = self._settings, self._notices
         run_id, rank, launch_key, launch_time, *_ = self._identity
         origin = Origin(run_id, settings.url, writer, socket.gethostname(), rank, launch_key, launch_time)
         spool = Spool(settings.spool_root, origin, notices, limit)
         transport = Transport(settings.url, settings.token, timeout=_REQUEST_SECONDS)
-        return spool, Sender(spool, transport, notices, self._control.receive, contact)
+        return spool, Sender(spool, transport, notices, self._control.receive, contact, give_way)
 
     def _take_lanes(self) -> list[Lane]:
         """Those that are open. Whatever is logged next starts new ones."""

@@ -40,7 +40,10 @@ class Sender:
         notices: Notices,
         on_requests: Callable[[list[dict[str, Any]]], None],
         contact: Contact,
+        give_way: Callable[[], None] | None = None,
     ) -> None:
+        """`give_way` is called between taking entries from the spool and sending them."""
+        self._give_way = give_way
         self.contact = contact
         self.flush_interval = 0.0  # seconds between batches, as the server advises
         self.last_contact = time.monotonic()
@@ -126,6 +129,8 @@ class Sender:
         while not self._abandoned:
             if not self._entries:
                 self._entries.extend(self._spool.take())
+                if self._entries and self._give_way and not self._draining:
+                    self._give_way()
             # The run's opening update goes first, so that the server never sees it nameless.
             may_beat = self.contact != "none" and self._spool.delivered > 0
             if may_beat and (self._heartbeat_owed or self._is_heartbeat_due()):

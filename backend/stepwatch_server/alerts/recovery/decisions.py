@@ -20,7 +20,7 @@ CURED = frozenset(
     {
         *("nonfinite", "kl_overflow", "divergence", "gradient_explosion", "reward_collapse"),
         *("length_collapse", "length_runaway", "entropy_collapse", "entropy_explosion"),
-        *("run_failed", "no_progress"),
+        *("degenerate_text", "run_failed", "no_progress"),
     }
 )
 # Faults of the setup. They would return, and so would the failures that come with them.
