@@ -7,7 +7,7 @@ import pytest
 
 from stepwatch_server.api.access import keyring
 from stepwatch_server.api.access.keyring import Credential, Keyring
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from stepwatch_server.store import tokens
 from stepwatch_server.store.database import Database
 from tests.access.conftest import ADMIN
@@ -77,12 +77,12 @@ def test_a_cookie_writes_only_from_the_servers_own_pages(guarded, browser):
 def test_a_session_outlives_a_restart_but_not_a_change_of_token_or_its_term(database_url, monkeypatch):
     monkeypatch.setattr(tokens, "MAX_SESSIONS_PER_TOKEN", 2)
     with closing(Database(database_url)) as db:
-        first = Keyring(Settings(token="old"), db)
+        first = Keyring(ServerSettings(token="old"), db)
         admin = first.identify(Credential("old"))
         cookies = [Credential(first.open_session(admin), is_cookie=True) for _ in range(3)]
-        restarted = Keyring(Settings(token="old"), db)
+        restarted = Keyring(ServerSettings(token="old"), db)
         assert list(map(restarted.identify, cookies)) == [None, admin, admin], "the oldest made room"
-        assert Keyring(Settings(token="new"), db).identify(cookies[-1]) is None
+        assert Keyring(ServerSettings(token="new"), db).identify(cookies[-1]) is None
 
         monkeypatch.setattr(keyring, "SESSION_SECONDS", -1)
         assert first.identify(Credential(first.open_session(admin), is_cookie=True)) is None

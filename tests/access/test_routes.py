@@ -8,7 +8,7 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from stepwatch_server.api.app import create_app
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from stepwatch_server.store.database import Database
 from tests.support.commands import bearer
 
@@ -39,7 +39,7 @@ SCOPES = [None, "ingest", "read", "operator", "admin"]
 def routes(tmp_path_factory):
     """Each method and path that the app serves, in or out of its OpenAPI spec."""
     with closing(Database(str(tmp_path_factory.mktemp("routes") / "stepwatch.db"))) as db:
-        app = create_app(Settings(), db)
+        app = create_app(ServerSettings(), db)
     found = set()
     for route in iter_route_contexts(app.routes):
         methods = route.methods

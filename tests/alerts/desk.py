@@ -7,7 +7,7 @@ import pytest
 from stepwatch_server.alerts import answers, debts, lifecycle, paging
 from stepwatch_server.detect.finding import Finding
 from stepwatch_server.store import alerts, channels, events, inbox, incidents, outbox, runs, silences
-from stepwatch_server.store.alerts import Filter
+from stepwatch_server.store.alerts import AlertFilter
 
 HOUR = 3600
 # For tests of decisions, whose SQL other tests run on both databases.
@@ -86,7 +86,9 @@ class Desk:
 
         def take(tx):
             if claim := outbox.claim(tx, channel.id, self.now, 1, 1000):
-                outbox.settle(tx, claim, outbox.Outcome(self.now, True, "taken", list(claim.notices), 0))
+                outbox.settle(
+                    tx, claim, outbox.DeliveryOutcome(self.now, True, "taken", list(claim.notices), 0)
+                )
             return list(claim.notices.values()) if claim else []
 
         return self.db.write(take)
@@ -97,11 +99,11 @@ class Desk:
     def alerts(self):
         """Oldest first, as are `incidents`."""
         with self.db.read() as reader:
-            return alerts.listed(reader, Filter())[::-1]
+            return alerts.listed(reader, AlertFilter())[::-1]
 
     def incidents(self):
         with self.db.read() as reader:
-            return inbox.listed(reader, inbox.Filter(), self.now)[::-1]
+            return inbox.listed(reader, inbox.IncidentFilter(), self.now)[::-1]
 
     def requests(self):
         return self.on_run(lambda tx, run: events.of_run(tx, run, ["stop_request", "checkpoint_request"]))

@@ -11,7 +11,7 @@ import pytest
 from stepwatch_server.alerts import channels, delivery, posting
 from stepwatch_server.alerts.notifier import Notifier
 from stepwatch_server.errors import InvalidInput
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from stepwatch_server.store import channels as stored_channels
 from stepwatch_server.store import outbox
 from stepwatch_server.store.database import Database
@@ -26,7 +26,7 @@ def notify(desk):
     started = []
 
     def start(db=desk.db, **settings):
-        started.append(Notifier(db, Settings(**settings)))
+        started.append(Notifier(db, ServerSettings(**settings)))
         started[-1].start()
         return started[-1]
 
@@ -250,7 +250,7 @@ def test_a_claim_excludes_others_until_its_lease_runs_out(desk, pager):
     assert claim(24) is None
     heir = claim(26)
     assert heir.notices == dead.notices
-    desk.db.write(lambda tx: outbox.settle(tx, dead, outbox.Outcome(desk.now, False, "late", [], 0)))
+    desk.db.write(lambda tx: outbox.settle(tx, dead, outbox.DeliveryOutcome(desk.now, False, "late", [], 0)))
     assert claim(27) is None
 
 

@@ -43,7 +43,7 @@ def test_a_released_databases_pages_are_kept(database_url, tmp_path, past, state
         desk = Desk(db)
         with db.read() as reader:
             [channel] = channels.listed(reader)
-            [incident] = inbox.listed(reader, inbox.Filter(search="HEAT λ"), desk.now)
+            [incident] = inbox.listed(reader, inbox.IncidentFilter(search="HEAT λ"), desk.now)
         assert desk.page_states(incident.id) == [state]
         desk.wait(2 * HOUR, heard_from=False)
         assert desk.events(channel) == events

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from stepwatch.client import follow, sync
-from stepwatch.client.follow import Follower
+from stepwatch.client.follow import SpoolRelay
 from tests.support.client import ask, attempts, points, start_script, wait_for_script
 from tests.support.server import STEPWATCH, new_id
 from tests.support.waiting import wait_for
@@ -39,7 +39,7 @@ def following(spool_root):
 
     def start(url):
         threads.append(
-            threading.Thread(target=keep_sweeping, args=[Follower(spool_root, url, outcomes.append)])
+            threading.Thread(target=keep_sweeping, args=[SpoolRelay(spool_root, url, outcomes.append)])
         )
         threads[-1].start()
         return outcomes

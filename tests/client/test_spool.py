@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from stepwatch import wire
 from stepwatch.client import pieces, records, spool
 from stepwatch.client.notices import Notices
-from stepwatch.client.records import Kind, Origin, Record
+from stepwatch.client.records import Kind, Record, SpoolHeader
 from tests.support.client import cli, points
 from tests.support.server import new_id
 from tests.support.waiting import wait_for
@@ -75,7 +75,7 @@ def steps_of(server, run_id):
 @pytest.fixture
 def writer(live, spool_root):
     """A spool as a trainer on another machine would write it: batches [0] and [1], and [2] still growing."""
-    written = spool.Spool(spool_root, Origin(new_id(), live.url, "w1", "elsewhere"), Notices())
+    written = spool.Spool(spool_root, SpoolHeader(new_id(), live.url, "w1", "elsewhere"), Notices())
     for step in range(3):
         written.freeze_batch()
         written.add_piece(piece(step))

@@ -15,7 +15,7 @@ from stepwatch_server.alerts import delivery, paging, posting
 from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.api.app import create_app
 from stepwatch_server.ingest.service import Ingest
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from stepwatch_server.store import outbox
 from stepwatch_server.store.schema import metadata
 
@@ -34,7 +34,7 @@ class World:
         self.now = time.time()
         self.db = db
         self.slack = slack
-        self._app = create_app(Settings(lost_after=LOST_AFTER), db)
+        self._app = create_app(ServerSettings(lost_after=LOST_AFTER), db)
         self._client = TestClient(self._app, base_url="http://127.0.0.1/api/v1")
         self._loop = asyncio.new_event_loop()
         self._poster = posting.new_client()

@@ -133,7 +133,7 @@ class Scene:
             raise error
 
         destination = Destination(Transport(self.server.url), give_up)
-        self.watcher = watcher.Watcher(
+        self.watcher = watcher.LogWatcher(
             root or self.folder, Options(), destination, self.said.append, **options
         )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from tests.support.manual import page
 from tests.support.server import new_id
 from tests.support.slack import Slack
@@ -35,7 +35,7 @@ def test_readiness_and_metrics_follow_ingest(each_server):
 def test_the_docs_list_every_setting_and_metric(server):
     documented = page("deployment.md")
     in_table = set(re.findall(r"^\| `STEPWATCH_(\w+)`", documented, re.MULTILINE))
-    assert in_table == {name.upper() for name in Settings.model_fields}
+    assert in_table == {name.upper() for name in ServerSettings.model_fields}
     served = {name for name, *_ in scrape(server) if name.startswith("stepwatch_")}
     assert served == set(re.findall(r"`(stepwatch_\w+)`", documented))
 

@@ -12,7 +12,7 @@ from stepwatch.wire import Batch, Row, frames_of
 from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.service import Ingest
-from stepwatch_server.ingest.status import Report
+from stepwatch_server.ingest.status import StatusReport
 from stepwatch_server.store import runs, scan, series
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.export import Export
@@ -163,6 +163,6 @@ def test_a_finished_run_takes_under_nine_bytes_a_point_of_the_file(tmp_path):
     with closing(Database(str(path))) as db:
         run = Recorder(db)
         run.log(Row(step, dict(zip("vwxyz", values, strict=True))) for step, values in enumerate(noise))
-        run.ingest.report(run.id, Edit(), told=Report("finished")).result()
+        run.ingest.report(run.id, Edit(), told=StatusReport("finished")).result()
         run.seal()
     assert (path.stat().st_size - empty) / 200_000 < 9

@@ -16,7 +16,7 @@ from stepwatch_server.ingest import judging, replay, replayer, watchers
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.service import Ingest
-from stepwatch_server.ingest.status import Report
+from stepwatch_server.ingest.status import StatusReport
 from stepwatch_server.store import alerts, events, rule_states, runs, series
 from stepwatch_server.store.points import catalog, seal
 from stepwatch_server.store.series import Selection
@@ -228,7 +228,7 @@ def test_a_short_replay_does_not_wait_for_a_long_one(replica, monkeypatch):
 @pytest.mark.parametrize("has_snapshot", [True, False], ids=["edited", "upgraded"])
 def test_watchers_are_told_without_a_replay(replica, monkeypatch, has_snapshot):
     replica.log("run", losses(range(300), diverging_at(200), odd=5.0))
-    replica.ingest.report("run", Edit(), told=Report("finished")).result()
+    replica.ingest.report("run", Edit(), told=StatusReport("finished")).result()
     replica.ingest.sealer.sweep()
     replica.save_rule("alarm", ALARM)
     if not has_snapshot:

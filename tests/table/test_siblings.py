@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stepwatch_server.detect.siblings import Curve, judge
+from stepwatch_server.detect.siblings import SeedCurve, judge
 from tests.support.server import new_id
 from tests.support.waiting import wait_for
 
@@ -12,7 +12,7 @@ STEPS = np.arange(200.0)
 
 def learning(final, *, start=10, takes_off=0, noise=3, seed=0, steps=STEPS):
     rise = 1 - np.exp(-np.maximum(steps - takes_off, 0) / 40)
-    return Curve(
+    return SeedCurve(
         steps, start + (final - start) * rise + np.random.default_rng(seed).normal(0, noise, len(steps))
     )
 
@@ -22,7 +22,7 @@ def warns(own, *others, rises=True, **options):
 
 
 def ever_warns(own, *others, **options):
-    return any(warns(Curve(own.steps[:n], own.values[:n]), *others, **options) for n in range(0, 201, 3))
+    return any(warns(SeedCurve(own.steps[:n], own.values[:n]), *others, **options) for n in range(0, 201, 3))
 
 
 @pytest.mark.parametrize("start", [0, 10, 20])

@@ -20,7 +20,7 @@ from stepwatch_server.store import runs, series
 from stepwatch_server.store.channels import Channel
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.media import contrast
-from stepwatch_server.store.outbox import PAGES, Claim, Finish, Greeting, Notice, Outcome
+from stepwatch_server.store.outbox import PAGES, Claim, DeliveryOutcome, Finish, Greeting, Notice
 from stepwatch_server.store.table import summaries
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Deliverer:
         self._client = client
         self._base = link_base
 
-    async def deliver(self, claim: Claim) -> Outcome:
+    async def deliver(self, claim: Claim) -> DeliveryOutcome:
         first_key, first = next(iter(claim.notices.items()))
         if isinstance(first, Greeting):
             result = await self.announce(
@@ -53,7 +53,7 @@ class Deliverer:
             # Someone is waiting for a test's result, and would not expect the message an hour later.
             now = time.time()
             free_at = now + max(INTERVAL, result.retry_after or 0)
-            return Outcome(now, result.ok, result.detail, [first_key], free_at)
+            return DeliveryOutcome(now, result.ok, result.detail, [first_key], free_at)
         if isinstance(first, Finish):
             finishes = {key: one for key, one in claim.notices.items() if isinstance(one, Finish)}
             told = list(finishes.values())
@@ -91,7 +91,7 @@ class Deliverer:
                 told.append(replace(finish, main_metric=(name, by_metric[name].last) if name else None))
         return told
 
-    def _sparkline(self, notice: Notice) -> wording.Sparkline | None:
+    def _sparkline(self, notice: Notice) -> wording.TextSparkline | None:
         leading = notice.findings[0]
         if leading.metric is None or notice.ending in ("restarted", "withdrawn"):
             return None
@@ -133,14 +133,16 @@ def _next_message(claim: Claim) -> dict[int, Notice]:
     return dict(untried if len(untried) >= _MIN_DIGEST else waiting[:1])
 
 
-def _outcome(channel: Channel, notices: Mapping[int, Notice | Finish], result: PostResult) -> Outcome:
+def _outcome(channel: Channel, notices: Mapping[int, Notice | Finish], result: PostResult) -> DeliveryOutcome:
     """Nothing that the channel has not accepted is dropped, but for lesser news that it cannot stomach."""
     now, keys = time.time(), list(notices)
     first = notices[keys[0]]
     is_digest = isinstance(first, Notice) and len(keys) > 1
     if result.ok:
-        return Outcome(now, True, result.detail, keys, now + (_AFTER_DIGEST if is_digest else INTERVAL))
-    kept = Outcome(now, False, f"{result.detail}; will try again", [], now + INTERVAL)
+        return DeliveryOutcome(
+            now, True, result.detail, keys, now + (_AFTER_DIGEST if is_digest else INTERVAL)
+        )
+    kept = DeliveryOutcome(now, False, f"{result.detail}; will try again", [], now + INTERVAL)
     if result.blames_content:
         if is_digest:
             return kept._replace(set_aside=keys, retry_at=now)

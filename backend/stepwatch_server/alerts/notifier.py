@@ -12,11 +12,11 @@ from stepwatch_server.alerts import channels, delivery, paging, posting
 from stepwatch_server.alerts.disk_alarm import DiskAlarm
 from stepwatch_server.errors import Unavailable
 from stepwatch_server.periodic import Periodic
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from stepwatch_server.store import outbox
 from stepwatch_server.store.changes import Change
 from stepwatch_server.store.database import Database
-from stepwatch_server.store.outbox import Claim, Outcome
+from stepwatch_server.store.outbox import Claim, DeliveryOutcome
 from stepwatch_server.store.transaction import Transaction
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _GRACE = 3.0
 class Notifier:
     """`delivered` and `failures` count this process's tries."""
 
-    def __init__(self, db: Database, settings: Settings) -> None:
+    def __init__(self, db: Database, settings: ServerSettings) -> None:
         self.delivered = 0
         self.failures = 0
         self._db = db
@@ -156,7 +156,7 @@ class Notifier:
                 log.warning("cannot deliver to the channel %r: %s", claim.channel.name, outcome.detail)
         await self._settle(claim, outcome)
 
-    async def _settle(self, claim: Claim, outcome: Outcome) -> None:
+    async def _settle(self, claim: Claim, outcome: DeliveryOutcome) -> None:
         """Waits out an outage of the database: giving up would send the message twice."""
         while True:
             try:

@@ -38,7 +38,7 @@ class Announcement(NamedTuple):
     text: str
 
 
-class Sparkline(NamedTuple):
+class TextSparkline(NamedTuple):
     metric: str
     bars: str
     first_step: int
@@ -171,7 +171,7 @@ def link(notice: Notice, base: str) -> str:
     return f"{base}/runs/{notice.run}?from={first}&to={last + after}&alert={notice.alert}"
 
 
-def sparkline(metric: str, steps: Sequence[int], values: Sequence[float]) -> Sparkline | None:
+def sparkline(metric: str, steps: Sequence[int], values: Sequence[float]) -> TextSparkline | None:
     """Each bar is the value farthest from the usual in its stretch, so that no spike is lost."""
     if len(values) < 2:
         return None
@@ -186,7 +186,7 @@ def sparkline(metric: str, steps: Sequence[int], values: Sequence[float]) -> Spa
     bars = "".join(
         _bar(value, finite[0], finite[-1]) if math.isfinite(value) else _NON_FINITE for value in shown
     )
-    return Sparkline(metric, bars, steps[0], steps[-1], values[0], values[-1])
+    return TextSparkline(metric, bars, steps[0], steps[-1], values[0], values[-1])
 
 
 def _bar(value: float, low: float, high: float) -> str:

@@ -37,7 +37,7 @@ from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.ingest.siblings import SiblingWatch
 from stepwatch_server.ingest.wandb.inbox import Inbox
 from stepwatch_server.periodic import Periodic
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from stepwatch_server.store.backfill_means import MeansBackfill
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.retention import Retention
@@ -50,7 +50,7 @@ _ROUTES = (
 )
 
 
-def create_app(settings: Settings, db: Database) -> FastAPI:
+def create_app(settings: ServerSettings, db: Database) -> FastAPI:
     """The caller closes `db` once the app has shut down."""
     rulebook = RuleBook(settings.rules)
     ingest = Ingest(db, rulebook, settings.lost_after)
@@ -104,7 +104,7 @@ def create_app(settings: Settings, db: Database) -> FastAPI:
     return app
 
 
-def _chores(settings: Settings, db: Database) -> list[Periodic]:
+def _chores(settings: ServerSettings, db: Database) -> list[Periodic]:
     chores: list[Periodic] = [MeansBackfill(db)]
     if settings.heartbeat_url:
         url = settings.heartbeat_url.get_secret_value().strip()

@@ -20,7 +20,7 @@ Columns = Annotated[
 ]
 
 
-class Filter(BaseModel):
+class RunFilter(BaseModel):
     id: list[RunId] = Field([], max_length=MAX_PAGE, description="These runs may be archived or not")
     archived: bool = False
     project: Name | None = None
@@ -38,7 +38,7 @@ class Filter(BaseModel):
         return Listing(**alike, ids=self.id, archived=None if self.id else self.archived, search=self.q)
 
 
-class Sorted(Filter):
+class Sorted(RunFilter):
     sort: FieldName = Field(
         "",
         description="`metric:NAME` (its last value), `min:NAME`, `max:NAME`, `config:KEY` or a field such as "

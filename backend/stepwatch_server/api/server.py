@@ -14,7 +14,7 @@ import uvicorn
 from stepwatch_server.api.app import create_app
 from stepwatch_server.api.stream import EventHub
 from stepwatch_server.errors import Unavailable
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from stepwatch_server.store.database import Database
 
 _GRACE_SECONDS = 5
@@ -47,7 +47,7 @@ class _Server(uvicorn.Server):
 
 
 def serve(
-    settings: Settings, db: Database, on_ready: Callable[[], None], on_stopping: Callable[[], None]
+    settings: ServerSettings, db: Database, on_ready: Callable[[], None], on_stopping: Callable[[], None]
 ) -> None:
     """Returns after SIGINT or SIGTERM, once the requests under way have been answered."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")

@@ -9,14 +9,14 @@ from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.api.stream import EventHub
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.ingest.wandb.inbox import Inbox
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.table.indexer import Indexer
 
 
 @dataclass(frozen=True)
 class Services:
-    settings: Settings
+    settings: ServerSettings
     db: Database
     rulebook: RuleBook
     ingest: Ingest

@@ -67,12 +67,12 @@ def command(
     `-` reads standard input. Exits with 0, with 1 on a critical alert, or with 2 if a file cannot be read.
     """
     require_extra("server")
-    from stepwatch_server.cli.check_report import Report
+    from stepwatch_server.cli.check_report import CheckReport
     from stepwatch_server.cli.checked_run import CheckedRun
     from stepwatch_server.detect.context import RunContext
 
     rules = _load_rules(rules_path)
-    report = Report()
+    report = CheckReport()
     exit_code = 0
     for log in read_logs(list(paths), format=log_format, step_key=step_key):
         try:

@@ -33,7 +33,7 @@ _SPARKLINE_WIDTH = 40
 _MAX_ALERTS_SHOWN = 12
 
 
-class Report:
+class CheckReport:
     """Prints each run as it is checked, and a summary if there were several."""
 
     def __init__(self) -> None:

@@ -59,15 +59,15 @@ def command(
     if grace is not None and math.isnan(grace):
         raise click.BadParameter("nan is not a number of seconds", param_hint="--grace")
     from stepwatch.wrapper.program import Program
-    from stepwatch.wrapper.supervisor import Options, Supervisor
+    from stepwatch.wrapper.supervisor import Supervisor, WrapperOptions
 
     if recover:
         from stepwatch.wrapper import recovery
 
         policy = recovery.Policy(recover, _GRACE_SECONDS if grace is None else grace, recover_on)
-        code = recovery.supervise(Program(program), Options(**options), policy)
+        code = recovery.supervise(Program(program), WrapperOptions(**options), policy)
     else:
-        code = Supervisor(Program(program), Options(**options)).supervise()
+        code = Supervisor(Program(program), WrapperOptions(**options)).supervise()
     if code == -signal.SIGINT:  # a shell leaves its loop only if its child died of Ctrl-C
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)

@@ -12,7 +12,7 @@ from stepwatch_server.cli.database import db_option, opened
 from stepwatch_server.cli.extras import require_extra
 
 if TYPE_CHECKING:
-    from stepwatch_server.settings import Settings
+    from stepwatch_server.settings import ServerSettings
 
 
 @click.command("serve")
@@ -50,13 +50,13 @@ def command(demo: bool, **flags: Any) -> None:
         serve(settings, db, on_ready, on_stopping=replayer.stop)
 
 
-def _settings(flags: dict[str, Any]) -> "Settings":
+def _settings(flags: dict[str, Any]) -> "ServerSettings":
     from pydantic import ValidationError
 
-    from stepwatch_server.settings import Settings
+    from stepwatch_server.settings import ServerSettings
 
     try:
-        return Settings(**{name: value for name, value in flags.items() if value is not None})
+        return ServerSettings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         issue = error.errors()[0]
         name = str(issue["loc"][0])
@@ -67,7 +67,7 @@ def _settings(flags: dict[str, Any]) -> "Settings":
 class _Demo:
     """The demo is a process of its own, and reaches the server as any trainer would."""
 
-    def __init__(self, settings: "Settings") -> None:
+    def __init__(self, settings: "ServerSettings") -> None:
         self._settings = settings
         self._process: subprocess.Popen[bytes] | None = None
 

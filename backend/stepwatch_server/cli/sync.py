@@ -50,9 +50,9 @@ def _send_once(root: Path, url: str | None) -> None:
 
 
 def _follow(root: Path, url: str | None) -> None:
-    from stepwatch.client.follow import POLL_SECONDS, Follower
+    from stepwatch.client.follow import POLL_SECONDS, SpoolRelay
 
-    follower = Follower(root, url, _report)
+    follower = SpoolRelay(root, url, _report)
     click.echo(f"Relaying the spools in {root}{'' if root.exists() else ', once it exists'}. Ctrl-C stops.")
     with contextlib.suppress(KeyboardInterrupt):
         while True:

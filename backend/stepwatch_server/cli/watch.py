@@ -44,7 +44,7 @@ def command(
     from stepwatch.client.transport import Transport
     from stepwatch.logs.sink import Options
     from stepwatch.logs.upload import Destination
-    from stepwatch.logs.watcher import Watcher
+    from stepwatch.logs.watcher import LogWatcher
 
     stop = threading.Event()
 
@@ -65,7 +65,7 @@ def command(
 
     transport = Transport(url)
     destination = Destination(transport, wait_for_server, project, tags)
-    watcher = Watcher(directory, Options(file_format, step_key), destination, terminal.say, exclude)
+    watcher = LogWatcher(directory, Options(file_format, step_key), destination, terminal.say, exclude)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, finish_up)
     terminal.say(f"Watching {directory} for {transport.url}")

@@ -33,7 +33,7 @@ _BEHIND = Diagnosis(
 )
 
 
-class Curve(NamedTuple):
+class SeedCurve(NamedTuple):
     """A metric's finite values, or their bucket means, in step order."""
 
     steps: NDArray[np.float64]
@@ -44,7 +44,12 @@ class Curve(NamedTuple):
 
 
 def judge(
-    own: Curve, siblings: Sequence[Curve], *, share: float, rises: bool, total_steps: int | None = None
+    own: SeedCurve,
+    siblings: Sequence[SeedCurve],
+    *,
+    share: float,
+    rises: bool,
+    total_steps: int | None = None,
 ) -> tuple[Verdict, int] | Literal["lagging"] | None:
     """A verdict and its step, if the run has lately made under `share` of most siblings' progress.
 

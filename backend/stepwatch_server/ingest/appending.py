@@ -12,7 +12,7 @@ from stepwatch.wire import Frame
 from stepwatch_server.errors import TooLarge
 from stepwatch_server.ingest.live import LiveRun, LockedRun
 from stepwatch_server.store.points import catalog, journal
-from stepwatch_server.store.points.catalog import Entry, SeriesKey
+from stepwatch_server.store.points.catalog import KnownSeries, SeriesKey
 from stepwatch_server.store.points.columns import StepRange
 from stepwatch_server.store.runs import Attempt
 
@@ -33,7 +33,7 @@ class Survey(NamedTuple):
 
 
 class Appended(NamedTuple):
-    entry: journal.Entry
+    entry: journal.StoredBatch
     points: int
     span: StepRange
     training_step: int | None  # the highest
@@ -65,7 +65,7 @@ def append(locked: LockedRun, batch: Survey, attempt_pk: int, rank: int) -> Appe
     run = locked.run
     supersedes = _catalogue(locked, batch.first_steps, attempt_pk, rank)
     journal.append(locked.tx, run, run.last_batch + 1, (attempt_pk, rank), batch.span, batch.encoded)
-    entry = journal.Entry(attempt_pk, rank, batch.frames)
+    entry = journal.StoredBatch(attempt_pk, rank, batch.frames)
     training_step = batch.training.last if batch.training else None
     return Appended(entry, batch.points, batch.span, training_step, batch.last_time, supersedes)
 
@@ -119,7 +119,9 @@ def _catalogue(locked: LockedRun, first_steps: dict[str, int], attempt_pk: int, 
     supersedes = any(
         _supersedes(live.first_steps.get(key.name, {}), key, step) for key, step in starts.items()
     )
-    if moved := [Entry(live.series[key].pk, key, step) for key, step in starts.items() if key in live.series]:
+    if moved := [
+        KnownSeries(live.series[key].pk, key, step) for key, step in starts.items() if key in live.series
+    ]:
         catalog.move_first_steps(tx, moved)
         live.note_series(moved)
     if new := {key: step for key, step in starts.items() if key not in live.series}:

@@ -92,7 +92,7 @@ class Clock(Periodic):
         firing = alerts.firing(tx, [run.pk]).get(run.pk, ())
         for ruling in self._rule_on(run, self._rulebook.current(tx), replay.context_of(tx, run), firing, now):
             if ruling.is_lost and _said_it_was_preempted(run, ruling.job):
-                stop = status.Report("stopped", "Pre-empted", "preemption")
+                stop = status.StatusReport("stopped", "Pre-empted", "preemption")
                 status.report(tx, run, ruling.job, self._rulebook.current(tx), stop, now)
                 continue
             if ruling.is_lost:

@@ -4,7 +4,7 @@ from stepwatch.wire import StopCause
 from stepwatch_server.ingest import life, status
 from stepwatch_server.ingest.attempts import NO_LAUNCH, Sender
 from stepwatch_server.ingest.live import LockedRun
-from stepwatch_server.ingest.status import Report
+from stepwatch_server.ingest.status import StatusReport
 from stepwatch_server.store import presence, runs
 from stepwatch_server.store.runs import Attempt, Status
 
@@ -13,7 +13,7 @@ _CAUSES: tuple[StopCause | None, ...] = (None, "signal", "preemption", "time_lim
 _SIGTERM_REASON = "Received SIGTERM"  # all that the first clients say of a cause
 
 
-def take_from_anyone(locked: LockedRun, report: Report) -> None:
+def take_from_anyone(locked: LockedRun, report: StatusReport) -> None:
     """A status that comes with no launch key. A trainer that has a key and sends heartbeats outranks it."""
     if locked.live.attempts:
         attempt = locked.newest
@@ -25,7 +25,7 @@ def take_from_anyone(locked: LockedRun, report: Report) -> None:
 
 
 def take_from_rank(
-    locked: LockedRun, attempt: Attempt, sender: Sender, report: Report, lost_after: float
+    locked: LockedRun, attempt: Attempt, sender: Sender, report: StatusReport, lost_after: float
 ) -> None:
     tx, run, now = locked.tx, locked.run, locked.now
     if report.output:
@@ -43,13 +43,13 @@ def take_from_rank(
         status.report_overtaken_crash(tx, run, job, locked.rules, report, now)
 
 
-def _note_own(locked: LockedRun, attempt: Attempt, report: Report) -> None:
+def _note_own(locked: LockedRun, attempt: Attempt, report: StatusReport) -> None:
     ending = report.status if report.is_ending else None
     if ending != attempt.ending:
         locked.change_attempt(attempt, ending=ending)
 
 
-def _cause(locked: LockedRun, report: Report) -> StopCause | None:
+def _cause(locked: LockedRun, report: StatusReport) -> StopCause | None:
     cause = report.stop_cause or ("signal" if report.reason == _SIGTERM_REASON else None)
     was_asked = any(asked.action == "stop" for asked in locked.requests_of(locked.newest))
     return "request" if cause and was_asked else cause

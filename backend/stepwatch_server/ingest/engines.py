@@ -108,7 +108,7 @@ class Engines:
             engine.update_context(context, self.rules)
 
     def feed(
-        self, entry: journal.Entry, newest_pk: int, pause: Callable[[], None] | None = None
+        self, entry: journal.StoredBatch, newest_pk: int, pause: Callable[[], None] | None = None
     ) -> list[Finding]:
         """An engine contains a failing rule. Should it fail itself, the points still matter more."""
         is_newest = entry.attempt_pk == newest_pk

@@ -11,7 +11,7 @@ from stepwatch_server.ingest.appending import Survey, survey, timed
 from stepwatch_server.ingest.live import LockedRun
 from stepwatch_server.store import scan
 from stepwatch_server.store.points import journal
-from stepwatch_server.store.points.catalog import Entry, Segment, SeriesKey
+from stepwatch_server.store.points.catalog import KnownSeries, Segment, SeriesKey
 from stepwatch_server.store.points.columns import Points, StepRange, to_millis
 from stepwatch_server.store.runs import Attempt, Run
 from stepwatch_server.store.transaction import Reader
@@ -31,7 +31,7 @@ def _without_known(
     reader: Reader,
     run: Run,
     frames: list[Frame],
-    series: Mapping[SeriesKey, Entry],
+    series: Mapping[SeriesKey, KnownSeries],
     attempt_pk: int,
     rank: int,
 ) -> list[Frame]:
@@ -48,7 +48,7 @@ def _without_known(
     earliest = _earliest_millis(frames)
 
     found = dict(zip((entry.key for entry in entries), scan.read(reader, run, segments, span), strict=True))
-    if len(found) == len(keys) and _repeats(journal.Entry(attempt_pk, rank, frames), found):
+    if len(found) == len(keys) and _repeats(journal.StoredBatch(attempt_pk, rank, frames), found):
         return []
 
     stored: dict[tuple[str, int, bytes], Counter[int]] = defaultdict(Counter)
@@ -75,7 +75,7 @@ def _without_known(
     )
 
 
-def _repeats(batch: journal.Entry, stored: Mapping[SeriesKey, Points]) -> bool:
+def _repeats(batch: journal.StoredBatch, stored: Mapping[SeriesKey, Points]) -> bool:
     """The quick answer for a log that is sent again: each series is, point for point, a stored stretch."""
     untimed = batch._replace(frames=[timed(frame, 0.0) for frame in batch.frames])
     for key, sent in journal.by_series([untimed]).items():

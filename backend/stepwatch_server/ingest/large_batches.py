@@ -66,7 +66,7 @@ def judging_of(db: Database, locked: LockedRun, attempt: Attempt, batch: Batch) 
                 return Judged(run, engines, None, [])
             if (step := appending.goes_back_to(live, attempt, survey, batch.resumed_from)) is not None:
                 replay.go_back(reader, run, engines, step)
-        entry = journal.Entry(attempt.pk, batch.rank, survey.frames)
+        entry = journal.StoredBatch(attempt.pk, batch.rank, survey.frames)
         return Judged(run, engines, survey, engines.feed(entry, newest_pk, db.writer.giving_way()))
 
     return judge

@@ -13,7 +13,7 @@ from stepwatch_server.ingest.engines import Engines
 from stepwatch_server.store import events, presence, ranks, rule_states, runs
 from stepwatch_server.store.events import Action
 from stepwatch_server.store.points import catalog
-from stepwatch_server.store.points.catalog import Entry, SeriesKey
+from stepwatch_server.store.points.catalog import KnownSeries, SeriesKey
 from stepwatch_server.store.ranks import Rank
 from stepwatch_server.store.runs import Attempt, Run
 from stepwatch_server.store.transaction import Transaction
@@ -22,7 +22,7 @@ from stepwatch_server.store.writer import Writer
 _CAPACITY = 2000
 
 
-class Request(NamedTuple):
+class OpenRequest(NamedTuple):
     """Something that a person or a rule has asked of an attempt."""
 
     id: str
@@ -41,8 +41,8 @@ class LiveRun:
     generation: int
     attempts: list[Attempt]
     ranks: defaultdict[int, dict[int, Rank]]  # by attempt: those that have sent heartbeats
-    requests: list[Request]
-    series: dict[SeriesKey, Entry] = field(default_factory=dict)
+    requests: list[OpenRequest]
+    series: dict[SeriesKey, KnownSeries] = field(default_factory=dict)
     first_steps: dict[str, dict[int, int]] = field(default_factory=dict)  # by metric and attempt, on any rank
     lowest_rank: dict[int, int] = field(default_factory=dict)  # by attempt, of those that log
     engines: Engines | None = None
@@ -50,7 +50,7 @@ class LiveRun:
     last_series_pk: int = 0
     replays_paid_off: float = 0.0  # when its allowance for replays on the writing thread is whole again
 
-    def note_series(self, entries: Iterable[Entry]) -> None:
+    def note_series(self, entries: Iterable[KnownSeries]) -> None:
         for entry in entries:
             name, attempt_pk, rank = entry.key
             self.series[entry.key] = entry
@@ -79,7 +79,7 @@ class LockedRun:
     def newest(self) -> Attempt:
         return self.live.attempts[-1]
 
-    def requests_of(self, attempt: Attempt) -> list[Request]:
+    def requests_of(self, attempt: Attempt) -> list[OpenRequest]:
         """With those just made, so that the reply to the batch which broke a run brings its stop."""
         live = self.live
         requests = live.requests if live.generation == self.run.generation else _requests(self.tx, self.run)
@@ -169,15 +169,15 @@ def _load(tx: Transaction, run: Run, outdated: LiveRun | None) -> LiveRun:
     return live
 
 
-def _requests(tx: Transaction, run: Run) -> list[Request]:
+def _requests(tx: Transaction, run: Run) -> list[OpenRequest]:
     asked = events.of_run(tx, run, events.REQUEST_KINDS.values())
     return [_request_of(event) for event in asked if not event.is_settled]
 
 
-def _request_of(event: events.Event) -> Request:
+def _request_of(event: events.Event) -> OpenRequest:
     """To a trainer, a roll-back is a stop."""
     action: Action = "checkpoint" if event.kind == "checkpoint_request" else "stop"
     broken = action == "stop" and (event.is_by_rule or event.kind == "rollback_request")
-    return Request(
+    return OpenRequest(
         event.id, event.attempt_pk, action, event.author, event.text, broken, event.state == "seen"
     )

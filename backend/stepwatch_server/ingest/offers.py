@@ -10,7 +10,7 @@ from stepwatch_server.detect.context import RunContext
 from stepwatch_server.detect.finding import Finding
 from stepwatch_server.detect.liveness import LIVENESS_NAMES
 from stepwatch_server.detect.rules import Rule, RuleInfo, RuleSet, loosening, scope_of
-from stepwatch_server.detect.rules.loosening import Change
+from stepwatch_server.detect.rules.loosening import Loosening
 from stepwatch_server.ingest import replay
 from stepwatch_server.store import alerts
 from stepwatch_server.store.alerts import Alert
@@ -53,7 +53,7 @@ def find(reader: Reader, run: Run, edition: Edition, unwanted: Sequence[Alert]) 
 
 def _quiet_changes(
     reader: Reader, run: Run, rules: RuleSet, rule: Rule, unwanted: Sequence[Alert]
-) -> list[Change] | None:
+) -> list[Loosening] | None:
     """None if the rule is quiet as it is, having been tuned since."""
     name = unwanted[0].rule
     others = [alert for alert in alerts.of_run(reader, run, [name]) if alert not in unwanted]
@@ -72,7 +72,7 @@ def _quiet_changes(
     if any(finding.resolved_step is None for finding in again):
         # Waiting longer for what has not ended is quiet only until more points come.
         loud |= {variant for variant, change in changes.items() if change.setting in _DURATIONS}
-    least: dict[str, Change] = {}
+    least: dict[str, Loosening] = {}
     for variant, change in changes.items():
         if variant not in loud:
             least.setdefault(change.setting, change)

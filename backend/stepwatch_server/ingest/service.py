@@ -30,11 +30,11 @@ from stepwatch_server.ingest.clock import Clock
 from stepwatch_server.ingest.echoes import Echoes
 from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.large_batches import Judged
-from stepwatch_server.ingest.live import LiveRuns, LockedRun, Request
+from stepwatch_server.ingest.live import LiveRuns, LockedRun, OpenRequest
 from stepwatch_server.ingest.media import MediaIntake
 from stepwatch_server.ingest.replayer import Replayer
 from stepwatch_server.ingest.sealer import Sealer
-from stepwatch_server.ingest.status import Report
+from stepwatch_server.ingest.status import StatusReport
 from stepwatch_server.ingest.trials import Trials
 from stepwatch_server.store import deletions, events, presence, runs, writers
 from stepwatch_server.store.database import Database
@@ -58,7 +58,7 @@ class Caution(NamedTuple):
 
 class Receipt(NamedTuple):
     status: Status
-    requests: list[Request]
+    requests: list[OpenRequest]
     warnings: list[Caution]
     stored: int = 0
     duplicate: bool = False
@@ -115,7 +115,7 @@ class Ingest:
         return self._from(sender, run_id, work)
 
     def report(
-        self, run_id: str, edit: Edit, sender: Sender = _ANONYMOUS, told: Report | None = None
+        self, run_id: str, edit: Edit, sender: Sender = _ANONYMOUS, told: StatusReport | None = None
     ) -> Future[Status]:
         """A trainer's description of its run, and perhaps a new status. Creates the run if it is new."""
 
@@ -276,7 +276,7 @@ class Ingest:
         return Receipt(run.status, _hand_out(locked, attempt), warnings)
 
 
-def _hand_out(locked: LockedRun, attempt: Attempt, only_broken: bool = False) -> list[Request]:
+def _hand_out(locked: LockedRun, attempt: Attempt, only_broken: bool = False) -> list[OpenRequest]:
     requests = [asked for asked in locked.requests_of(attempt) if asked.broken or not only_broken]
     if unseen := [asked.id for asked in requests if not asked.is_seen]:
         events.move_requests(locked.tx, locked.run, unseen, "seen")

@@ -14,7 +14,7 @@ from stepwatch_server.detect.episodes import write_finding
 from stepwatch_server.detect.finding import Finding
 from stepwatch_server.detect.liveness_rules import BehindSiblings
 from stepwatch_server.detect.main_metric import LOSSES, REWARDS, main_metric
-from stepwatch_server.detect.siblings import Curve
+from stepwatch_server.detect.siblings import SeedCurve
 from stepwatch_server.ingest import replay
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.store import alerts, runs, series
@@ -115,10 +115,10 @@ class SiblingWatch(Periodic):
         return rulings
 
 
-def _curve(reader: Reader, run: Run, metric: str) -> Curve:
+def _curve(reader: Reader, run: Run, metric: str) -> SeedCurve:
     points = series.query(reader, run, [metric], max_points=_POINTS_PER_CURVE, stat="mean")[0].points
     finite = points[np.isfinite(points.values)]
-    return Curve(finite.steps.astype(np.float64), finite.values)
+    return SeedCurve(finite.steps.astype(np.float64), finite.values)
 
 
 def _is_raised(reader: Reader, run: Run) -> bool:

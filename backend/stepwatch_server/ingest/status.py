@@ -19,7 +19,7 @@ DEATHS = ("failed", "lost")
 _STILL_ALIVE = "its trainer is still alive"
 
 
-class Report(NamedTuple):
+class StatusReport(NamedTuple):
     """What a sender says of how it stands."""
 
     status: Status
@@ -47,7 +47,7 @@ def change(tx: Transaction, run: Run, job: Presence, status: Status, reason: str
     _note(tx, run, job, text, now)
 
 
-def report(tx: Transaction, run: Run, job: Presence, rules: RuleSet, told: Report, now: float) -> None:
+def report(tx: Transaction, run: Run, job: Presence, rules: RuleSet, told: StatusReport, now: float) -> None:
     """Take a sender's word for the status of the newest attempt, or of a rival."""
     if job.earlier_pk is None:
         cause = told.stop_cause if told.status == "stopped" else None
@@ -73,7 +73,7 @@ def report(tx: Transaction, run: Run, job: Presence, rules: RuleSet, told: Repor
 
 
 def report_overtaken_crash(
-    tx: Transaction, run: Run, job: Presence, rules: RuleSet, told: Report, now: float
+    tx: Transaction, run: Run, job: Presence, rules: RuleSet, told: StatusReport, now: float
 ) -> None:
     """The next attempt was heard of first. The crash is told as it would have been in the right order."""
     presence.change(tx, run, job, rival_since=now, status="failed")
@@ -128,14 +128,18 @@ def take_back_source(tx: Transaction, run: Run, source: Source, now: float) -> N
     runs.change(tx, run, source=source)
 
 
-def note_refused_muting(tx: Transaction, run: Run, source: Source, told: Report | None, now: float) -> None:
+def note_refused_muting(
+    tx: Transaction, run: Run, source: Source, told: StatusReport | None, now: float
+) -> None:
     what = f"{source} reported {told.status}" if told else f"{source} wrote to this run"
     text = f"{what}; still running and watched, as {_STILL_ALIVE}"
     # An import says so many times.
     _note(tx, run, presence.newest(run), text, now, event_id=f"{what} {now // 60:.0f}")
 
 
-def _record_crash(tx: Transaction, run: Run, job: Presence, rules: RuleSet, told: Report, now: float) -> None:
+def _record_crash(
+    tx: Transaction, run: Run, job: Presence, rules: RuleSet, told: StatusReport, now: float
+) -> None:
     reason = told.reason or (None if told.exit_code is None else f"exit code {told.exit_code}")
     if crash := liveness.judge_failure(rules, replay.context_of(tx, run), step=job.step, reason=reason):
         lifecycle.record(tx, run, [crash], now, job.earlier_pk)

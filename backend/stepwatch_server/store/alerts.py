@@ -68,7 +68,7 @@ class Alert:
 
 
 @dataclass(frozen=True)
-class Filter:
+class AlertFilter:
     """What a list of alerts or incidents is narrowed to. `before` is an id, for paging."""
 
     run: str | None = None
@@ -157,7 +157,7 @@ def of_incidents(reader: Reader, incident_ids: Collection[int]) -> list[Alert]:
     return _load(reader, _ALERTS.where(alerts.c.incident_pk.in_(incident_ids)).order_by(alerts.c.pk))
 
 
-def listed(reader: Reader, only: Filter) -> list[Alert]:
+def listed(reader: Reader, only: AlertFilter) -> list[Alert]:
     """Newest first."""
     query = _ALERTS.join(runs, runs.c.pk == alerts.c.run_pk).where(*conditions(alerts.c, only))
     if only.rule is not None:
@@ -165,7 +165,7 @@ def listed(reader: Reader, only: Filter) -> list[Alert]:
     return _load(reader, query.order_by(alerts.c.pk.desc()).limit(only.limit))
 
 
-def conditions(columns: Any, only: Filter) -> list[ColumnElement[bool]]:
+def conditions(columns: Any, only: AlertFilter) -> list[ColumnElement[bool]]:
     """The part of a filter that reads the same for alerts and for incidents, joined to `runs`."""
     equal = [(runs.c.id, only.run), (runs.c.project, only.project), (columns.severity, only.severity)]
     found = [column == value for column, value in equal if value is not None]

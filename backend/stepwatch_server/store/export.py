@@ -9,7 +9,7 @@ from stepwatch_server.store.database import Database
 from stepwatch_server.store.points import catalog
 from stepwatch_server.store.points.catalog import Segment
 from stepwatch_server.store.points.columns import ALL_STEPS
-from stepwatch_server.store.series import Origin, Selection
+from stepwatch_server.store.series import AttemptRank, Selection
 
 
 class Export:
@@ -26,24 +26,26 @@ class Export:
             entries = catalog.of_run(reader, run, names)
             self._windows = scan.windows(reader, run)
 
-        self._parts: dict[Origin, list[Segment]] = defaultdict(list)
+        self._parts: dict[AttemptRank, list[Segment]] = defaultdict(list)
         if current:
             for own in catalog.by_name(entries).values():
-                self._parts[Origin(1, 0)] += series.segments_of(own, attempts, selection)
+                self._parts[AttemptRank(1, 0)] += series.segments_of(own, attempts, selection)
         else:
             if selection.attempt is not None:
                 series.numbered(attempts, selection.attempt)
             number_of = {attempt.pk: number for number, attempt in enumerate(attempts, start=1)}
             for entry in entries:
-                origin = Origin(number_of[entry.key.attempt_pk], entry.key.rank)
+                origin = AttemptRank(number_of[entry.key.attempt_pk], entry.key.rank)
                 if selection.attempt in (None, origin.attempt) and selection.rank in (None, origin.rank):
                     self._parts[origin].append(Segment(entry, ALL_STEPS))
 
         self.names = list(dict.fromkeys(s.series.key.name for part in self._parts.values() for s in part))
-        # The fields of Origin in which rows differ, and which an export must therefore state.
-        self.labels = [name for name in Origin._fields if len({getattr(o, name) for o in self._parts}) > 1]
+        # The fields of AttemptRank in which rows differ, and which an export must therefore state.
+        self.labels = [
+            name for name in AttemptRank._fields if len({getattr(o, name) for o in self._parts}) > 1
+        ]
 
-    def blocks(self) -> Iterator[tuple[Origin, Iterator[Row]]]:
+    def blocks(self) -> Iterator[tuple[AttemptRank, Iterator[Row]]]:
         for origin, segments in sorted(self._parts.items()):
             for window in self._windows:
                 with self._db.read() as reader:

@@ -33,7 +33,7 @@ _IS_STUCK = or_(
 
 
 @dataclass(frozen=True)
-class Filter(stored_alerts.Filter):
+class IncidentFilter(stored_alerts.AlertFilter):
     owner: str | None = None
     verdict: Verdict | None = None
     owed: bool = False
@@ -41,7 +41,7 @@ class Filter(stored_alerts.Filter):
     sort: Order = "newest"
 
 
-def listed(reader: Reader, only: Filter, now: float) -> list[Incident]:
+def listed(reader: Reader, only: IncidentFilter, now: float) -> list[Incident]:
     query = select(incidents).join(runs).where(*stored_alerts.conditions(incidents.c, only))
     query = query.where(*map(_mentions, only.search.split()))
     if only.rule is not None:

@@ -110,7 +110,7 @@ class Claim(NamedTuple):
     refused: Collection[int]  # for their content, on an earlier try
 
 
-class Outcome(NamedTuple):
+class DeliveryOutcome(NamedTuple):
     time: float
     ok: bool
     detail: str
@@ -212,7 +212,7 @@ def claim(tx: Transaction, channel_id: int, now: float, duration: float, limit: 
     )
 
 
-def settle(tx: Transaction, claimed: Claim, outcome: Outcome) -> None:
+def settle(tx: Transaction, claimed: Claim, outcome: DeliveryOutcome) -> None:
     """Record a try and release the channel, unless the lease ran out and another sender holds it."""
     channel = claimed.channel
     tx.execute(

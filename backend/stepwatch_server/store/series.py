@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from stepwatch_server.errors import NotFound
 from stepwatch_server.store import runs
 from stepwatch_server.store.points import catalog, chunks, codec, journal, means
-from stepwatch_server.store.points.catalog import Entry, Segment, SeriesKey
-from stepwatch_server.store.points.chunks import Summary
+from stepwatch_server.store.points.catalog import KnownSeries, Segment, SeriesKey
+from stepwatch_server.store.points.chunks import ChunkSummary
 from stepwatch_server.store.points.columns import MAX_STEP, MIN_STEP, NO_POINTS, Points, StepRange, merge
 from stepwatch_server.store.points.downsample import MAX_WIDTH, most_telling, thin, width_for
 from stepwatch_server.store.points.means import NO_MEANS, Means
@@ -33,7 +33,7 @@ class Selection:
         return StepRange(first, MAX_STEP if self.to_step is None else self.to_step)
 
 
-class Origin(NamedTuple):
+class AttemptRank(NamedTuple):
     attempt: int  # from 1
     rank: int
 
@@ -47,7 +47,7 @@ class Series:
     count: int  # before thinning
     bucket_width: int  # 0 for raw points
     means: Means  # if they were asked for, and the series is thinned
-    sources: list[tuple[Origin, StepRange]]  # whose points stand at which steps, over the whole run
+    sources: list[tuple[AttemptRank, StepRange]]  # whose points stand at which steps, over the whole run
 
 
 WHOLE_RUN = Selection()
@@ -75,11 +75,11 @@ def query(
     for name in names:
         segments = shown[name]
         parts = _parts(reader, run, segments, unsealed)
-        count = sum(part.size if isinstance(part, Summary) else len(part) for part in parts)
+        count = sum(part.size if isinstance(part, ChunkSummary) else len(part) for part in parts)
         points, averages, width = _fit(reader, parts, count, max_points or count, bucket_width, stat)
         rank = segments[-1].series.key.rank if segments else None
         sources = [
-            (Origin(number_of[entry.key.attempt_pk], entry.key.rank), span)
+            (AttemptRank(number_of[entry.key.attempt_pk], entry.key.rank), span)
             for entry, span in segments_of(entries.get(name, []), attempts, all_steps)
         ]
         results.append(Series(name, name in entries, rank, points, count, width, averages, sources))
@@ -98,7 +98,7 @@ def changed_from(
     return min((min(array("q", frame.steps)) for frame in frames), default=MAX_STEP)
 
 
-def segments_of(entries: list[Entry], attempts: list[Attempt], selection: Selection) -> list[Segment]:
+def segments_of(entries: list[KnownSeries], attempts: list[Attempt], selection: Selection) -> list[Segment]:
     """The stretches of one metric's series that the selection asks for."""
     if selection.attempt is not None:
         attempts = [numbered(attempts, selection.attempt)]
@@ -113,9 +113,9 @@ def numbered(attempts: list[Attempt], number: int) -> Attempt:
 
 def _parts(
     reader: Reader, run: Run, segments: list[Segment], unsealed: Mapping[SeriesKey, Points]
-) -> list[Summary | Points]:
+) -> list[ChunkSummary | Points]:
     """The segments' contents, oldest first. A chunk that lies wholly inside is not decoded yet."""
-    parts: list[Summary | Points] = []
+    parts: list[ChunkSummary | Points] = []
     for segment in segments:
         span = segment.span
         summaries = chunks.summaries(reader, run, segment) if run.sealed_batch else []
@@ -126,13 +126,17 @@ def _parts(
 
 
 def _fit(
-    reader: Reader, parts: list[Summary | Points], count: int, max_points: int, width: int, stat: Stat
+    reader: Reader, parts: list[ChunkSummary | Points], count: int, max_points: int, width: int, stat: Stat
 ) -> tuple[Points, Means, int]:
     if count == 0 or (count <= max_points and not width):
         return _extremes(_opened(reader, parts, 0, stat)), NO_MEANS, 0
     if count > max_points:
-        first = min(part.first_step if isinstance(part, Summary) else int(part.steps[0]) for part in parts)
-        last = max(part.last_step if isinstance(part, Summary) else int(part.steps[-1]) for part in parts)
+        first = min(
+            part.first_step if isinstance(part, ChunkSummary) else int(part.steps[0]) for part in parts
+        )
+        last = max(
+            part.last_step if isinstance(part, ChunkSummary) else int(part.steps[-1]) for part in parts
+        )
         width = max(width, width_for(first, last, buckets=(max_points - 2) // 2))
     parts = _opened(reader, parts, width, stat)
     if stat == "mean":
@@ -146,28 +150,30 @@ def _fit(
     return most_telling(points, max_points), _means(parts, width) if stat == "both" else NO_MEANS, width
 
 
-def _opened(reader: Reader, parts: list[Summary | Points], width: int, stat: Stat) -> list[Summary | Points]:
+def _opened(
+    reader: Reader, parts: list[ChunkSummary | Points], width: int, stat: Stat
+) -> list[ChunkSummary | Points]:
     """The parts with each chunk decoded, unless its outline and means can stand in for it at this width."""
 
-    def suffices(chunk: Summary) -> bool:
+    def suffices(chunk: ChunkSummary) -> bool:
         return 0 < (chunk.outline_width or 0) <= width and (stat == "extremes" or chunk.means is not None)
 
-    decoded = chunks.load(reader, [p.pk for p in parts if isinstance(p, Summary) and not suffices(p)])
-    return [decoded.get(part.pk, part) if isinstance(part, Summary) else part for part in parts]
+    decoded = chunks.load(reader, [p.pk for p in parts if isinstance(p, ChunkSummary) and not suffices(p)])
+    return [decoded.get(part.pk, part) if isinstance(part, ChunkSummary) else part for part in parts]
 
 
-def _extremes(parts: list[Summary | Points]) -> Points:
+def _extremes(parts: list[ChunkSummary | Points]) -> Points:
     pieces: list[Points] = []
     for _, alike in groupby(parts, key=type):
         stretch = list(alike)
-        if outlines := [part.outline or b"" for part in stretch if isinstance(part, Summary)]:
+        if outlines := [part.outline or b"" for part in stretch if isinstance(part, ChunkSummary)]:
             pieces.append(codec.decode_outlines(outlines))
         pieces.extend(part for part in stretch if isinstance(part, Points))
     return merge(pieces)
 
 
-def _means(parts: list[Summary | Points], width: int) -> Means:
-    stored = means.decode([part.means or b"" for part in parts if isinstance(part, Summary)])
+def _means(parts: list[ChunkSummary | Points], width: int) -> Means:
+    stored = means.decode([part.means or b"" for part in parts if isinstance(part, ChunkSummary)])
     return means.merge(
         [stored, *(means.of(part, width) for part in parts if isinstance(part, Points))], width
     )

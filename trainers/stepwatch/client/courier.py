@@ -12,7 +12,7 @@ from stepwatch import wire
 from stepwatch.client.notes import Contact
 from stepwatch.client.notices import Notices
 from stepwatch.client.pieces import frames_of_pieces, halves_of, piece_of
-from stepwatch.client.records import MESSAGES, Entry, Kind, Origin
+from stepwatch.client.records import MESSAGES, Kind, Parcel, SpoolHeader
 from stepwatch.client.spool import Spool
 from stepwatch.client.transport import Refused, Transport, Unreachable
 
@@ -33,7 +33,13 @@ class Courier:
     """Sends one writer's entries. One that the server refuses is set aside, so it blocks no others."""
 
     def __init__(
-        self, transport: Transport, origin: Origin, root: Path, notices: Notices, *, takes_over: bool = False
+        self,
+        transport: Transport,
+        origin: SpoolHeader,
+        root: Path,
+        notices: Notices,
+        *,
+        takes_over: bool = False,
     ) -> None:
         self.points_stored = 0
         self.media_stored = 0
@@ -48,7 +54,7 @@ class Courier:
         self._may_be_half_sent = takes_over  # the next new batch, if its last sender had to split it
         self._unsent: tuple[int, list[list[wire.Frame]]] = (0, [])  # an entry's seq, and its parts
 
-    def deliver(self, entry: Entry) -> Reply | None:
+    def deliver(self, entry: Parcel) -> Reply | None:
         """Returns the server's news, if any. Raises a ServerError when the entry must be tried again."""
         try:
             return self._request(lambda: self._send(entry))
@@ -85,7 +91,7 @@ class Courier:
                     ) from None
         return {"warnings": [{"code": "deleted", "text": self.deletion}]}
 
-    def _send(self, entry: Entry) -> Reply | None:
+    def _send(self, entry: Parcel) -> Reply | None:
         if entry.kind == Kind.UPDATE:
             self._expect("id", self._transport.send("PUT", self._path, entry.payloads[0], "application/json"))
         elif entry.kind == Kind.EVENT:
@@ -100,7 +106,7 @@ class Courier:
             return self._send_batch(entry)
         return None
 
-    def _send_batch(self, entry: Entry) -> Reply:
+    def _send_batch(self, entry: Parcel) -> Reply:
         """In ever smaller parts, while something on the way finds it too large."""
         if self._unsent[0] != entry.seq:
             self._unsent = entry.seq, [frames_of_pieces(entry.payloads)]
@@ -138,7 +144,7 @@ class Courier:
         if not isinstance(reply, dict) or field not in reply:
             raise Unreachable(f"{self._transport.url} did not answer like a Stepwatch server")
 
-    def _set_aside(self, entry: Entry, refusal: Refused) -> None:
+    def _set_aside(self, entry: Parcel, refusal: Refused) -> None:
         self.refusals += 1
         if self._refused is None:
             # A new writer: by the time of a retry, the server will have seen later numbers from this one.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stepwatch.client import notes
-from stepwatch.client.notes import Pulse, Receipt
+from stepwatch.client.notes import Pulse, RelayAnswer
 from stepwatch.client.notices import Notices
 from stepwatch.client.sync import Backlog, Outcome, find_spools, origin_of
 from stepwatch.client.transport import ServerError
@@ -53,12 +53,12 @@ class _Relay:
             self._is_enrolled = True
         if turns or is_fresh:
             notes.write(
-                self._folder / notes.RECEIPT_NAME, Receipt(backlog.delivered, backlog.reply, time.time())
+                self._folder / notes.RECEIPT_NAME, RelayAnswer(backlog.delivered, backlog.reply, time.time())
             )
         return is_sent
 
 
-class Follower:
+class SpoolRelay:
     """Call `sweep` every POLL_SECONDS. `on_done` hears of each spool that is finished with."""
 
     def __init__(self, root: Path, url: str | None, on_done: Callable[[Outcome], None]) -> None:

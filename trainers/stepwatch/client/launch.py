@@ -12,7 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from stepwatch.client import launchers, processes
-from stepwatch.client.launchers import Job, process_group
+from stepwatch.client.launchers import LaunchedJob, process_group
 from stepwatch.client.notices import Notices
 from stepwatch.client.text import clean_name, digest
 
@@ -112,7 +112,7 @@ def _restart(run_id: str | None) -> str:
     return launchers.restart(f"{_script()}/{run_id}")
 
 
-def _repeat(job: Job, launch: str, subject: str) -> str:
+def _repeat(job: LaunchedJob, launch: str, subject: str) -> str:
     """Empty, unless an earlier program of this task, or an earlier `init` of this one, opened the same."""
     programs = launchers.turn(launch, subject) if job.takes_turns else 0
     calls = _opened[job.key, subject]
@@ -151,7 +151,7 @@ def _inside_wrapper(
         return identify_afresh(wrapper.run_id, description, notices)
     restart = _restart(run_id)
     launch = f"{wrapper.launch}{'' if restart == offer.restart else restart}"
-    repeat = _repeat(Job(str(wrapper.launch), takes_turns=True), launch, _subject(run_id, {}))
+    repeat = _repeat(LaunchedJob(str(wrapper.launch), takes_turns=True), launch, _subject(run_id, {}))
     if repeat and not run_id:  # a sweep, of which only the first trial can be the wrapper's run
         return identify_afresh(None, description, notices)
     launch = clean_name(launch + repeat)

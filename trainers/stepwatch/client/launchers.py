@@ -20,7 +20,7 @@ _BATCH_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "JOB_ID")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-class Job(NamedTuple):
+class LaunchedJob(NamedTuple):
     key: str  # the same on every rank and after a restart, and different for the next job
     takes_turns: bool = False  # each rank may be a shell that runs several programs
     may_be_packed: bool = False  # its tasks may be separate trainings
@@ -51,22 +51,22 @@ def batch_job() -> str:
     return "/".join(filter(None, map(os.environ.get, _BATCH_JOB_VARIABLES)))
 
 
-def current_job(notices: Notices) -> Job:
+def current_job(notices: Notices) -> LaunchedJob:
     env = os.environ
     if chosen := env.get("STEPWATCH_LAUNCH"):
-        return Job(chosen)
+        return LaunchedJob(chosen)
     if "TORCHELASTIC_RUN_ID" in env:
-        return Job(f"torchrun-{_torchrun_key(notices)}")
+        return LaunchedJob(f"torchrun-{_torchrun_key(notices)}")
     if slurm.is_one_of_several_tasks():
         is_group = process_group() is not None or "MASTER_ADDR" in env or "mpi4py.MPI" in sys.modules
-        return Job(slurm.step_key(), takes_turns=True, may_be_packed=not is_group)
+        return LaunchedJob(slurm.step_key(), takes_turns=True, may_be_packed=not is_group)
     if "PMIX_NAMESPACE" in env and _first_number("OMPI_COMM_WORLD_SIZE") > 1:
-        return Job(f"mpi-{env['PMIX_NAMESPACE']}", takes_turns=True)
+        return LaunchedJob(f"mpi-{env['PMIX_NAMESPACE']}", takes_turns=True)
     if store := _group_store():
-        return Job(f"group-{_agree_on_key(store)}")
+        return LaunchedJob(f"group-{_agree_on_key(store)}")
     if _first_number("WORLD_SIZE") > 1 and "MASTER_ADDR" in env:
-        return Job(f"group-{_key_of_group_by_address(notices)}")
-    return Job(f"process-{uuid.uuid4().hex[:16]}")
+        return LaunchedJob(f"group-{_key_of_group_by_address(notices)}")
+    return LaunchedJob(f"process-{uuid.uuid4().hex[:16]}")
 
 
 @cache

@@ -117,8 +117,8 @@ def mask_setting(name: str, value: Any, mask: Callable[[str], str] = mask_text) 
     if isinstance(value, dict):
         # As Kubernetes and cloud APIs list variables: {"name": "HF_TOKEN", "value": "..."}.
         label = next((item for key, item in value.items() if key.lower() in ("name", "key")), None)
-        names: dict[str, str] = {"value": label} if isinstance(label, str) else {}
-        return {key: mask_setting(names.get(key.lower(), key), item, mask) for key, item in value.items()}
+        names = {key: label for key in value if key.lower() == "value" and isinstance(label, str)}
+        return {key: mask_setting(names.get(key) or key, item, mask) for key, item in value.items()}
     if isinstance(value, list):
         flags = ["", *(item if _names_the_next(item, len(value)) else "" for item in value)]
         return [mask_setting(flag, item, mask) for flag, item in zip(flags, value, strict=False)]

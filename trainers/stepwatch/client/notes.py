@@ -26,7 +26,7 @@ class Pulse(msgspec.Struct):
     contact: Contact
 
 
-class Receipt(msgspec.Struct):
+class RelayAnswer(msgspec.Struct):
     """The relay's answer, beside the pulse."""
 
     delivered: int
@@ -34,7 +34,7 @@ class Receipt(msgspec.Struct):
     time: float  # makes each differ from the last
 
 
-class Report(msgspec.Struct):
+class WrapperNote(msgspec.Struct):
     """In a wrapper's inbox: a client has joined this attempt, or has ended so."""
 
     launch: str | None

@@ -24,7 +24,7 @@ _HEADER_BYTES = _FRONT.size + _FIELDS.size
 
 
 class Kind(enum.IntEnum):
-    ORIGIN = 1  # JSON of Origin
+    ORIGIN = 1  # JSON of SpoolHeader
     PIECE = 2  # msgpack of a list of wire.Frame; its batch may still grow
     LAST_PIECE = 3  # the same, or empty; its batch is now frozen
     UPDATE = 4  # JSON body for PUT runs/{id}
@@ -36,7 +36,7 @@ class Kind(enum.IntEnum):
 MESSAGES = (Kind.UPDATE, Kind.EVENT, Kind.MEDIA)  # each is a request's whole body
 
 
-class Origin(msgspec.Struct, frozen=True):
+class SpoolHeader(msgspec.Struct, frozen=True):
     """Who wrote a spool, and for which run. It never holds the token."""
 
     run: str
@@ -70,7 +70,7 @@ class Record(NamedTuple):
         return _FRONT.pack(_MARKER, zlib.crc32(checked)) + checked
 
 
-class Entry(NamedTuple):
+class Parcel(NamedTuple):
     """What one request carries: a message, or the pieces of a batch."""
 
     kind: int  # PIECE if the batch is not marked as frozen
@@ -84,7 +84,7 @@ class Scan(NamedTuple):
     damaged_bytes: int  # between good records; a torn tail is not damage
 
 
-def segment_start(origin: Origin) -> bytes:
+def segment_start(origin: SpoolHeader) -> bytes:
     return SIGNATURE + Record(Kind.ORIGIN, 0, 0, 0, msgspec.json.encode(origin)).encode()
 
 
@@ -110,18 +110,18 @@ def scan(data: bytes, offset: int = 0) -> Scan:
     return Scan(records, damaged)
 
 
-def entries_of(records: Iterable[Record]) -> Iterator[Entry]:
+def entries_of(records: Iterable[Record]) -> Iterator[Parcel]:
     """Group records into what is sent together."""
-    growing: Entry | None = None
+    growing: Parcel | None = None
     for kind, seq, batch, _, payload in records:
         if growing and seq != growing.seq:
             yield growing._replace(kind=Kind.LAST_PIECE)
             growing = None
         if kind in MESSAGES:
-            yield Entry(kind, seq, batch, [payload])
+            yield Parcel(kind, seq, batch, [payload])
         elif kind in (Kind.PIECE, Kind.LAST_PIECE):
             if payload:
-                growing = growing or Entry(Kind.PIECE, seq, batch, [])
+                growing = growing or Parcel(Kind.PIECE, seq, batch, [])
                 growing.payloads.append(payload)
             if growing and kind == Kind.LAST_PIECE:
                 yield growing._replace(kind=Kind.LAST_PIECE)

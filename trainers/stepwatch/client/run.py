@@ -21,10 +21,10 @@ from stepwatch.client.lane import Lane
 from stepwatch.client.masking import Masker
 from stepwatch.client.media_recorder import MediaRecorder
 from stepwatch.client.metadata import ConfigCleaner
-from stepwatch.client.notes import Contact, Report
+from stepwatch.client.notes import Contact, WrapperNote
 from stepwatch.client.notices import Notices, warn
 from stepwatch.client.recorder import Recorder
-from stepwatch.client.records import MEDIA_WRITER, Origin
+from stepwatch.client.records import MEDIA_WRITER, SpoolHeader
 from stepwatch.client.sender import Sender
 from stepwatch.client.spool import Spool
 from stepwatch.client.text import clean_name, clean_text
@@ -42,7 +42,7 @@ _STEP_AS_METRIC = "the key 'step' is charted as a metric. To make it the step, c
 
 
 @dataclass(frozen=True)
-class Settings:
+class RunSettings:
     url: str
     token: str | None
     spool_root: Path
@@ -53,7 +53,7 @@ class Settings:
 class Run:
     """A training run, as returned by `stepwatch.init`. Use it as a context manager, or call `finish`."""
 
-    def __init__(self, identity: launch.Identity, settings: Settings, notices: Notices) -> None:
+    def __init__(self, identity: launch.Identity, settings: RunSettings, notices: Notices) -> None:
         self.id = identity.run_id
         self.rank = identity.rank
         self.url = Transport(settings.url).run_url(self.id)
@@ -249,7 +249,9 @@ class Run:
     ) -> tuple[Spool, Sender]:
         settings, notices = self._settings, self._notices
         run_id, rank, launch_key, launch_time, *_ = self._identity
-        origin = Origin(run_id, settings.url, writer, socket.gethostname(), rank, launch_key, launch_time)
+        origin = SpoolHeader(
+            run_id, settings.url, writer, socket.gethostname(), rank, launch_key, launch_time
+        )
         spool = Spool(settings.spool_root, origin, notices, limit)
         transport = Transport(settings.url, settings.token, timeout=_REQUEST_SECONDS)
         return spool, Sender(spool, transport, notices, self._control.receive, contact, give_way)
@@ -271,7 +273,7 @@ class Run:
     def _tell_wrapper(self, ending: Ending | None = None) -> bool:
         """Returns whether a `stepwatch run` is there to hear it."""
         identity = self._identity
-        report = Report(identity.launch, identity.launch_time, ending)
+        report = WrapperNote(identity.launch, identity.launch_time, ending)
         return identity.wrapper is not None and notes.write(Path(identity.wrapper, new_writer_id()), report)
 
     def _update(self, **fields: object) -> None:

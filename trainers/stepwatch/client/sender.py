@@ -12,7 +12,7 @@ from typing import Any
 from stepwatch.client.courier import Courier, Reply
 from stepwatch.client.notes import Contact
 from stepwatch.client.notices import Notices, say
-from stepwatch.client.records import Entry
+from stepwatch.client.records import Parcel
 from stepwatch.client.spool import Spool
 from stepwatch.client.transport import Refused, ServerError, Transport, Unreachable
 
@@ -56,7 +56,7 @@ class Sender:
         self._on_requests = on_requests
         self._heartbeat_owed = contact == "heartbeat"  # the first one tells the server to expect more
         self._next_heartbeat = 0.0
-        self._entries: deque[Entry] = deque()
+        self._entries: deque[Parcel] = deque()
         self._asking_since: float | None = None
         self._failing_since: float | None = None
         self._warned_of_outage = False
@@ -143,7 +143,7 @@ class Sender:
     def _is_heartbeat_due(self) -> bool:
         return not self._entries and not self._draining and time.monotonic() >= self._next_heartbeat
 
-    def _deliver(self, entry: Entry) -> None:
+    def _deliver(self, entry: Parcel) -> None:
         if entry.seq > self._spool.delivered:  # or else a relay was quicker
             self._asking_since = time.monotonic()
             reply = self._courier.deliver(entry)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from stepwatch.client import notes, records
 from stepwatch.client.notices import Notices
-from stepwatch.client.records import Entry, Kind, Origin, Record
+from stepwatch.client.records import Kind, Parcel, Record, SpoolHeader
 
 if sys.platform != "win32":
     import fcntl
@@ -66,7 +66,7 @@ class _Segment:
 
 class Spool:
     def __init__(
-        self, root: Path, origin: Origin, notices: Notices, limit: int = DEFAULT_LIMIT_BYTES
+        self, root: Path, origin: SpoolHeader, notices: Notices, limit: int = DEFAULT_LIMIT_BYTES
     ) -> None:
         self.folder = root / f"{origin.run}.{origin.writer}"
         self.origin = origin
@@ -198,7 +198,7 @@ class Spool:
             segment.written = os.fstat(self._file.fileno()).st_size  # a failed write may have left a part
         return self._file
 
-    def take(self) -> list[Entry]:
+    def take(self) -> list[Parcel]:
         """The oldest frozen entries that the sender has not had yet; at most a segment's worth."""
         for segment in self._segments.copy():
             start, end, data = segment.taken, segment.shown, segment.data

@@ -10,7 +10,7 @@ from stepwatch.client import launch, launchers, spool
 from stepwatch.client.courier import new_writer_id
 from stepwatch.client.metadata import describe_environment
 from stepwatch.client.notices import Notices, say
-from stepwatch.client.run import Run, Settings
+from stepwatch.client.run import Run, RunSettings
 from stepwatch.client.text import clean_name, clean_run_id
 from stepwatch.client.transport import Transport
 from stepwatch.client.values import step_of
@@ -91,8 +91,8 @@ def init(
     return run
 
 
-def settings_of(url: str | None, token: str | None, gpu_metrics: bool, notices: Notices) -> Settings:
-    return Settings(
+def settings_of(url: str | None, token: str | None, gpu_metrics: bool, notices: Notices) -> RunSettings:
+    return RunSettings(
         url=Transport(url).url,
         token=token or os.environ.get("STEPWATCH_TOKEN"),
         spool_root=spool.default_root(),

@@ -11,9 +11,9 @@ import msgspec
 
 from stepwatch.client import notes, records, spool
 from stepwatch.client.courier import REFUSED_FOLDER, Courier, Reply
-from stepwatch.client.notes import Receipt
+from stepwatch.client.notes import RelayAnswer
 from stepwatch.client.notices import Notices
-from stepwatch.client.records import Entry, Kind, Origin, Scan
+from stepwatch.client.records import Kind, Parcel, Scan, SpoolHeader
 from stepwatch.client.transport import ServerError, Transport, Unreachable
 
 _ABANDONED_SECONDS = 6 * spool.STILL_SECONDS  # with room for clocks that differ between machines
@@ -36,13 +36,13 @@ class Outcome:
 class Backlog:
     """Another process's spool, and how far it has been sent. Raises ServerError, OSError or ValueError."""
 
-    def __init__(self, outcome: Outcome, origin: Origin, url: str | None, token: str | None) -> None:
+    def __init__(self, outcome: Outcome, origin: SpoolHeader, url: str | None, token: str | None) -> None:
         self.outcome = outcome
         self.origin = origin
         self.transport = Transport(url or origin.url, token, timeout=30.0)
         self.transport.clock_lead = 0.0 if origin.host == socket.gethostname() else None
         self.courier = Courier(self.transport, origin, outcome.folder.parent, Notices(), takes_over=True)
-        receipt = notes.read(outcome.folder / notes.RECEIPT_NAME, Receipt)
+        receipt = notes.read(outcome.folder / notes.RECEIPT_NAME, RelayAnswer)
         self.delivered = receipt.delivered if receipt else 0
         self.reply: Reply = {}  # the server's latest
         self._read: dict[Path, int] = {}  # bytes of each segment whose entries are dealt with
@@ -142,7 +142,7 @@ def _sync_spool(
         backlog.close(is_sent)
 
 
-def _deliver_patiently(courier: Courier, entry: Entry) -> Reply | None:
+def _deliver_patiently(courier: Courier, entry: Parcel) -> Reply | None:
     for _ in range(_BUSY_RETRIES - 1):
         try:
             return courier.deliver(entry)
@@ -165,21 +165,21 @@ def _scan(path: Path, offset: int = 0) -> Scan:
         return records.scan(file.read())
 
 
-def origin_of(folder: Path) -> Origin | None:
+def origin_of(folder: Path) -> SpoolHeader | None:
     """None for a spool that was killed before its first record was whole, or has only just begun."""
     segments = _segments_in(folder)
     has_records = False
     for path in segments:
         found = _scan(path).records
         if found and found[0].kind == Kind.ORIGIN:
-            return msgspec.json.decode(found[0].payload, type=Origin)
+            return msgspec.json.decode(found[0].payload, type=SpoolHeader)
         has_records |= bool(found)
     if has_records:
         raise ValueError(f"{segments[0]} is damaged where it names its run")
     return None
 
 
-def _may_be_live(folder: Path, origin: Origin) -> bool:
+def _may_be_live(folder: Path, origin: SpoolHeader) -> bool:
     lock = folder / spool.LOCK_NAME
     try:
         with io.FileIO(lock, "r+") as file:

@@ -5,7 +5,7 @@ import math
 import time
 
 from stepwatch.client import notes
-from stepwatch.client.notes import Pulse, Receipt
+from stepwatch.client.notes import Pulse, RelayAnswer
 from stepwatch.client.notices import say
 from stepwatch.client.sender import CONTACT_SECONDS, Sender
 from stepwatch.client.spool import Spool
@@ -20,7 +20,7 @@ class Uplink:
         self._spool = spool
         self._sender = sender
         self._pulsed: float | None = None
-        self._receipt: Receipt | None = None
+        self._receipt: RelayAnswer | None = None
         self._answered = -math.inf
 
     def tend(self) -> None:
@@ -36,7 +36,7 @@ class Uplink:
             notes.write(folder / notes.PULSE_NAME, Pulse(time.time(), sender.contact))
         elif not sender.is_relayed:
             return
-        receipt = notes.read(folder / notes.RECEIPT_NAME, Receipt)
+        receipt = notes.read(folder / notes.RECEIPT_NAME, RelayAnswer)
         if receipt is not None and receipt != self._receipt:
             if self._receipt is None:
                 say("`stepwatch sync --follow` is relaying this run")

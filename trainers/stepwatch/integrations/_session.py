@@ -41,7 +41,7 @@ class Requests(NamedTuple):
     checkpoint: bool = False
 
 
-class Session:
+class CallbackRun:
     """A callback's run: the user's own, which it leaves open, or one for each time that training starts."""
 
     def __init__(self, run: Run | None, options: dict[str, Any]) -> None:

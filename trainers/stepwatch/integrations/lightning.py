@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from stepwatch.client.run import Run
-from stepwatch.integrations._session import Session, contained, requested_name
+from stepwatch.integrations._session import CallbackRun, contained, requested_name
 
 # Lightning comes under two names, and each refuses the other's callbacks. Follow the program's choice.
 _HAS_OLDER_NAME = "lightning" not in sys.modules and (
@@ -43,7 +43,7 @@ class StepwatchCallback(Callback):
     """
 
     def __init__(self, run: Run | None = None, **options: Any) -> None:
-        self._session = Session(run, options)
+        self._session = CallbackRun(run, options)
         self._logger = _Logger(self._session)
         self._remembered_id: str | None = None
 
@@ -120,7 +120,7 @@ class StepwatchCallback(Callback):
 class _Logger(Logger):
     """Only a logger sees metrics at the steps, and with the reductions, that the module asked for."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: CallbackRun) -> None:
         super().__init__()
         self.trainer: Trainer | None = None
         self._session = session

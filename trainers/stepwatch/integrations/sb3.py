@@ -16,7 +16,7 @@ from stable_baselines3.common.save_util import load_from_pkl, load_from_zip_file
 from stepwatch.client.relaunch import recovery
 from stepwatch.client.run import Run
 from stepwatch.integrations._abandoned import set_aside
-from stepwatch.integrations._session import Session, contained, requested_name
+from stepwatch.integrations._session import CallbackRun, contained, requested_name
 
 __all__ = ["StepwatchCallback"]
 
@@ -43,7 +43,7 @@ class StepwatchCallback(BaseCallback):
         **options: Any,
     ) -> None:
         super().__init__()
-        self._session = Session(run, options)
+        self._session = CallbackRun(run, options)
         self._writer = _Writer(self._session)
         self._checkpoint_dir = Path(checkpoint_dir)
         self._savers: dict[CheckpointCallback, int] = {}  # with the call at which each was last seen
@@ -130,7 +130,7 @@ class StepwatchCallback(BaseCallback):
 
 
 class _Writer(KVWriter):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: CallbackRun) -> None:
         self._session = session
 
     @contained

@@ -8,7 +8,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from stepwatch.client.run import Run
 from stepwatch.integrations._abandoned import set_aside
 from stepwatch.integrations._completions import Completions
-from stepwatch.integrations._session import Session, contained
+from stepwatch.integrations._session import CallbackRun, contained
 
 __all__ = ["StepwatchCallback"]
 
@@ -23,7 +23,7 @@ class StepwatchCallback(TrainerCallback):
     """
 
     def __init__(self, run: Run | None = None, *, max_completions: int = 128, **options: Any) -> None:
-        self._session = Session(run, options)
+        self._session = CallbackRun(run, options)
         self._completions = Completions(max_completions)
 
     @property

@@ -31,7 +31,7 @@ _PLAIN_FOLDERS = re.compile(r"version_\d+|train|validation|eval|files|logs?|tb|t
 _TWINS = ("events", "progress.csv", "progress.json", "result.json", "log.txt")
 
 
-class Kind(Enum):
+class SourceKind(Enum):
     """The values are part of run ids."""
 
     TEXT = "text"  # one file, after the older parts that rotation has renamed
@@ -43,7 +43,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class FileGroup:
-    kind: Kind
+    kind: SourceKind
     home: Path  # stands for the run, whichever of its files exist
     paths: tuple[Path, ...]
     discovered: bool
@@ -55,15 +55,15 @@ class FileGroup:
 
     @property
     def folder(self) -> Path:
-        return self.home.parent if self.kind in (Kind.TEXT, Kind.WANDB) else self.home
+        return self.home.parent if self.kind in (SourceKind.TEXT, SourceKind.WANDB) else self.home
 
     @property
     def name(self) -> str:
         if self.home == STDIN:
             return "stdin"
-        if self.kind is Kind.WANDB:
+        if self.kind is SourceKind.WANDB:
             return self.home.stem.removeprefix("run-")
-        stem = stem_of(self.home) if self.kind is Kind.TEXT else ""
+        stem = stem_of(self.home) if self.kind is SourceKind.TEXT else ""
         if stem and not _PLAIN_STEMS.fullmatch(stem):
             return stem
         parts = [stem] if "monitor" in stem else []
@@ -80,17 +80,19 @@ def stem_of(path: Path) -> str:
 
 def group_files(paths: Iterable[Path], discovered: bool) -> list[FileGroup]:
     """The runs that the files make up, in the order of their first files."""
-    members: dict[tuple[Kind, Path], list[Path]] = {}
+    members: dict[tuple[SourceKind, Path], list[Path]] = {}
     files = list(dict.fromkeys(paths))
     placements = place_event_files([path for path in files if "tfevents" in path.name], discovered)
     for path in files:
         if "tfevents" not in path.name:
             members.setdefault(_home_of(path), []).append(path)
         elif path in placements:
-            members.setdefault((Kind.EVENTS, placements[path].home), []).append(path)
+            members.setdefault((SourceKind.EVENTS, placements[path].home), []).append(path)
     lines = {path: placement.line_name for path, placement in placements.items()}
     return [
-        FileGroup(kind, home, tuple(sorted(files, key=_age if kind is Kind.TEXT else str)), discovered, lines)
+        FileGroup(
+            kind, home, tuple(sorted(files, key=_age if kind is SourceKind.TEXT else str)), discovered, lines
+        )
         for (kind, home), files in members.items()
     ]
 
@@ -141,17 +143,17 @@ def _without_twins(names: list[str]) -> list[str]:
     return [name for name, kind in kinds.items() if kind == best or kind not in _TWINS]
 
 
-def _home_of(path: Path) -> tuple[Kind, Path]:
+def _home_of(path: Path) -> tuple[SourceKind, Path]:
     if path.suffix == ".wandb":
         folder = path.parent.parent if _WANDB_LAUNCH.fullmatch(path.parent.name) else path.parent
-        return Kind.WANDB, folder / path.name
+        return SourceKind.WANDB, folder / path.name
     if stem_of(path) == "trainer_state":
         folder = path.parent if path.parent.name not in ("", "..") else path.parent.resolve()
-        return Kind.CHECKPOINTS, folder.parent if _CHECKPOINT.fullmatch(folder.name) else path.parent
+        return SourceKind.CHECKPOINTS, folder.parent if _CHECKPOINT.fullmatch(folder.name) else path.parent
     if path.suffix == ".csv" and _starts_with_bare_metric_row(path):
-        return Kind.METRIC_FILES, path.parent
+        return SourceKind.METRIC_FILES, path.parent
     named = _LOG_NAME.fullmatch(path.name)
-    return Kind.TEXT, path.with_name(named[1]) if named and (named[2] or named[3]) else path
+    return SourceKind.TEXT, path.with_name(named[1]) if named and (named[2] or named[3]) else path
 
 
 def _starts_with_bare_metric_row(path: Path) -> bool:

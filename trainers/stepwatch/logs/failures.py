@@ -4,7 +4,7 @@ import time
 from collections import deque
 from pathlib import Path
 
-from stepwatch.logs.discovery import FileGroup, Kind
+from stepwatch.logs.discovery import FileGroup, SourceKind
 from stepwatch.logs.endings import Evidence, Failure, failure_in
 from stepwatch.logs.files import Look, looks_at
 from stepwatch.logs.formats.base import cleaned, with_plain_line_ends
@@ -41,7 +41,7 @@ class FailureWatch:
 
     def look_beside(self, group: FileGroup) -> None:
         """Slurm's `--error` sends tracebacks to job.err, beside the metrics in job.out."""
-        has_twin = group.kind is Kind.TEXT and group.home.suffix in (".out", ".log")
+        has_twin = group.kind is SourceKind.TEXT and group.home.suffix in (".out", ".log")
         looks = looks_at([group.home.with_suffix(".err")] if has_twin else [])
         if looks != self._errors:
             self._errors, self._in_errors = looks, _failure_at_end(looks[0].path) if looks else None

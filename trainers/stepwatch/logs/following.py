@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from stepwatch.client.transport import Refused
-from stepwatch.logs.discovery import FileGroup, Kind
+from stepwatch.logs.discovery import FileGroup, SourceKind
 from stepwatch.logs.endings import Evidence
 from stepwatch.logs.failures import QUIET_SECONDS, FailureWatch
 from stepwatch.logs.files import Look, Rewritten, looks_at
@@ -127,7 +127,7 @@ class Follower:
         for run in self._upload.runs.values():
             verb = "Imported" if run.source == "import" else "Following"
             self._say_once(f"{verb} {run.name}: {self._destination.transport.run_url(run.id)}")
-        if group.kind is Kind.CHECKPOINTS:
+        if group.kind is SourceKind.CHECKPOINTS:
             self._problems += reader.facts.notes()
             return
         for note in reader.facts.notes() if self.has_runs else ():

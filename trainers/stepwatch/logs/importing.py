@@ -9,7 +9,7 @@ from stepwatch.logs.discovery import FileGroup
 from stepwatch.logs.endings import Evidence
 from stepwatch.logs.model import LogError
 from stepwatch.logs.runs import RunReader
-from stepwatch.logs.sink import Entry, Options
+from stepwatch.logs.sink import Options, PlacedRow
 from stepwatch.logs.upload import Destination, GroupUpload, RunUpload
 
 
@@ -50,7 +50,7 @@ def import_group(
     return outcome
 
 
-def _one_run(entries: Iterator[Entry]) -> Iterator[Entry]:
+def _one_run(entries: Iterator[PlacedRow]) -> Iterator[PlacedRow]:
     """Several runs under one id would be mixed for good, so a file that names its runs is checked first."""
     if (first := next(entries, None)) is None:
         return

@@ -18,7 +18,7 @@ from typing import Literal
 
 import msgspec
 
-from stepwatch.logs.sink import Entry
+from stepwatch.logs.sink import PlacedRow
 from stepwatch.wire import Row
 
 _LATER = 0.001
@@ -86,7 +86,7 @@ class Ledger:
         """The log is about to be read from its start again."""
         self._row, self._launch = 0, -1
 
-    def launch_of(self, entry: Entry) -> Launch:
+    def launch_of(self, entry: PlacedRow) -> Launch:
         """Call for each row in turn."""
         row, resumed = entry.row, entry.resumed
         launches, index, checksum = self._state.launches, self._row, _checksum(row)
@@ -106,7 +106,7 @@ class Ledger:
             self._begin(row, index)
         return launches[self._launch]
 
-    def _convert(self, entry: Entry, index: int) -> None:
+    def _convert(self, entry: PlacedRow, index: int) -> None:
         """Points that version 1 passed over, such as a NaN written as null, are no sign of another job."""
         state, checksums, row = self._state, self._checksums, entry.row
         numbers = {name: value for name, value in row.metrics.items() if not math.isnan(value)}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepwatch.logs.discovery import FileGroup, Kind, groups_at
+from stepwatch.logs.discovery import FileGroup, SourceKind, groups_at
 from stepwatch.logs.files import Look, looks_at
 from stepwatch.logs.ledger import fingerprint
 from stepwatch.logs.model import LogError, NotALog
@@ -51,7 +51,7 @@ class NewRows:
         self.facts = Facts()
         self._path = Path(path).absolute()
         self._began = time.time()
-        self._logs: dict[tuple[Kind, Path], _Log] = {}
+        self._logs: dict[tuple[SourceKind, Path], _Log] = {}
         for log, group in self._found():
             log.read(group, final=True)
 

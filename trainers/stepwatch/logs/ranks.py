@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stepwatch.logs.sink import Entry, Sink
+from stepwatch.logs.sink import PlacedRow, Sink
 
 _START_SECONDS = 10.0
 
@@ -17,7 +17,7 @@ class FileRanks:
         """0 for a file that has had no row."""
         return self._ranks.get(file, 0)
 
-    def mark(self, entry: Entry, file: Sink, files: Sequence[Sink]) -> Entry:
+    def mark(self, entry: PlacedRow, file: Sink, files: Sequence[Sink]) -> PlacedRow:
         if file not in self._ranks:
             # In the order of their names, which end in the host and the process id.
             peers = [other for other in files if other is file or _side_by_side(file, other)]

@@ -11,7 +11,7 @@ from stepwatch.limits import MAX_NESTING
 from stepwatch.logs import nulls, steps
 from stepwatch.logs.model import LogError, NotALog
 from stepwatch.logs.names import is_outcome
-from stepwatch.logs.sink import Origin, Sink, quoted
+from stepwatch.logs.sink import Provenance, Sink, quoted
 from stepwatch.logs.values import is_missing, number_of, plain_name, step_of, time_of
 
 _SAMPLE_SIZE = 40
@@ -57,7 +57,7 @@ class Records:
         self.twins: dict[str, str] = {}  # stand-ins for metrics named like an export's leading columns
         self.nulls: nulls.Nulls | None = None  # set for JSON from a library that may write NaN as null
         self._sink = sink
-        self._is_added = is_added  # see Entry
+        self._is_added = is_added  # see PlacedRow
         self._sample: list[_Record] | None = []
         self.chose_early = False  # the step key was chosen from fewer records than it should be
         self._key: str | None = None
@@ -129,9 +129,9 @@ class Records:
         if len(rows) < len(sample) or not in_blocks:
             self.origin_keys = ()
 
-    def _origin_in(self, numbers: Mapping[str, float]) -> Origin | None:
+    def _origin_in(self, numbers: Mapping[str, float]) -> Provenance | None:
         labels = {key: numbers.get(key) for key in self.origin_keys}
-        return Origin.of(labels.get("attempt", 1), labels.get("rank", 0)) if labels else None
+        return Provenance.of(labels.get("attempt", 1), labels.get("rank", 0)) if labels else None
 
     def _choose_key(self, sample: steps.Sample, has_text: bool) -> None:
         options, facts = self._sink.options, self._sink.facts

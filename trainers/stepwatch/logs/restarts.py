@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Mapping
 
-from stepwatch.logs.sink import Entry, Facts
+from stepwatch.logs.sink import Facts, PlacedRow
 from stepwatch.logs.values import step_of
 from stepwatch.wire import Row
 
@@ -34,7 +34,7 @@ class RestartFinder:
         self._attempt: int | None = None
         self._restarts = 0
 
-    def mark(self, entry: Entry, file: int) -> Entry:
+    def mark(self, entry: PlacedRow, file: int) -> PlacedRow:
         """The entry, `resumed` if and only if it begins a new attempt."""
         if entry.origin:
             before, self._attempt = self._attempt, entry.origin.attempt

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 
-from stepwatch.logs.discovery import FileGroup, Kind, stem_of
+from stepwatch.logs.discovery import FileGroup, SourceKind, stem_of
 from stepwatch.logs.endings import Failure
 from stepwatch.logs.files import FileBytes, modified
 from stepwatch.logs.model import LogError, NotALog
@@ -14,7 +14,7 @@ from stepwatch.logs.parsing import Parser
 from stepwatch.logs.ranks import FileRanks
 from stepwatch.logs.restarts import RestartFinder
 from stepwatch.logs.sidecars import settings_beside
-from stepwatch.logs.sink import Entry, Facts, Options, Sink
+from stepwatch.logs.sink import Facts, Options, PlacedRow, Sink
 
 _MAX_RUNS = 1000
 _NO_METRICS = (
@@ -33,7 +33,7 @@ class _Stream:
         self.parser = Parser(sink)
         self._unread = self.files
 
-    def read(self, final: bool) -> Iterator[Entry]:
+    def read(self, final: bool) -> Iterator[PlacedRow]:
         file = self.files[-1]
         try:
             for file in self._unread:
@@ -63,7 +63,7 @@ class RunReader:
         self.group = group
         self.facts = Facts(config=settings_beside(group))
         self.failures: list[LogError] = []  # of files that were asked for by name, and cost only themselves
-        self._options = replace(options, discovered=group.discovered and group.kind is Kind.TEXT)
+        self._options = replace(options, discovered=group.discovered and group.kind is SourceKind.TEXT)
         self._on_read = on_read
         self._streams: dict[tuple[Path, ...], _Stream] = {}
         self._finders: dict[tuple[str, int], RestartFinder] = {}
@@ -72,8 +72,8 @@ class RunReader:
 
     def extend(self, group: FileGroup) -> bool:
         """Prepare to read on in the group as it is now. False if it must be read anew from the start."""
-        is_growing_set = group.kind in (Kind.EVENTS, Kind.WANDB, Kind.METRIC_FILES)
-        if group.kind is Kind.CHECKPOINTS or not (is_growing_set or group.paths == self.group.paths):
+        is_growing_set = group.kind in (SourceKind.EVENTS, SourceKind.WANDB, SourceKind.METRIC_FILES)
+        if group.kind is SourceKind.CHECKPOINTS or not (is_growing_set or group.paths == self.group.paths):
             return False
         for paths, stream in list(self._streams.items()):
             is_intact = stream.parser.can_go_on and all(file.is_intact() for file in stream.files)
@@ -85,10 +85,10 @@ class RunReader:
         self._open_streams()
         return True
 
-    def read(self, final: bool) -> Iterator[Entry]:
+    def read(self, final: bool) -> Iterator[PlacedRow]:
         """What is new. Unless `final`, the files may grow, and whatever is half-written waits."""
         files = [stream.sink for _, stream in sorted(self._streams.items())]
-        may_have_ranks = self.group.kind is Kind.EVENTS
+        may_have_ranks = self.group.kind is SourceKind.EVENTS
         for entry, file in self._merged(final):
             if entry.media:
                 yield entry._replace(rank=self._ranks.of(file))
@@ -110,26 +110,26 @@ class RunReader:
 
     def _open_streams(self) -> None:
         group = self.group
-        for paths in [group.paths] if group.kind is Kind.TEXT else [(path,) for path in group.paths]:
+        for paths in [group.paths] if group.kind is SourceKind.TEXT else [(path,) for path in group.paths]:
             if paths not in self._streams:
-                stem = stem_of(group.home if group.kind is Kind.TEXT else paths[0])
+                stem = stem_of(group.home if group.kind is SourceKind.TEXT else paths[0])
                 sink = Sink(
                     stem, self._options, self.facts, group.line_names.get(paths[0], ""), paths[0].parent
                 )
                 self._streams[paths] = _Stream(paths, sink, self._on_read)
 
-    def _merged(self, final: bool) -> Iterator[tuple[Entry, Sink]]:
+    def _merged(self, final: bool) -> Iterator[tuple[PlacedRow, Sink]]:
         streams = list(self._streams.values())
         if len(streams) == 1:
             return zip(streams[0].read(final), repeat(streams[0].sink))
-        if self.group.kind is Kind.CHECKPOINTS:
+        if self.group.kind is SourceKind.CHECKPOINTS:
             return zip(self._joined_histories(streams, final), repeat(streams[0].sink))
         tagged = [zip(self._leniently(stream, final), repeat(stream.sink)) for stream in streams]
-        if self.group.kind in (Kind.EVENTS, Kind.WANDB):
+        if self.group.kind in (SourceKind.EVENTS, SourceKind.WANDB):
             return heapq.merge(*tagged, key=lambda pair: pair[0].row.time or 0.0)
         return heapq.merge(*tagged, key=lambda pair: pair[0].row.step)
 
-    def _leniently(self, stream: _Stream, final: bool) -> Iterator[Entry]:
+    def _leniently(self, stream: _Stream, final: bool) -> Iterator[PlacedRow]:
         """One bad file among several must not cost the others. Writers often leave empty ones."""
         try:
             yield from stream.read(final)
@@ -141,7 +141,7 @@ class RunReader:
             else:
                 self.failures.append(error)
 
-    def _joined_histories(self, streams: list[_Stream], final: bool) -> Iterator[Entry]:
+    def _joined_histories(self, streams: list[_Stream], final: bool) -> Iterator[PlacedRow]:
         """Each checkpoint repeats the history before it. Where a later one differs, the job was resumed."""
         history: list[str] = []
         for stream in sorted(streams, key=lambda stream: modified(stream.files[0].path)):

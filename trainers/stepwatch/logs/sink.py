@@ -27,25 +27,25 @@ class Options:
     keeps_media: bool = False  # samples and histograms, which the rules alone have no use for
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """What an export says about a row of a run that had several attempts or ranks."""
 
     attempt: int
     rank: int
 
     @classmethod
-    def of(cls, attempt: object, rank: object) -> "Origin | None":
+    def of(cls, attempt: object, rank: object) -> "Provenance | None":
         attempt, rank = step_of(attempt), step_of(rank)
         return None if attempt is None or rank is None or not 0 <= rank <= MAX_RANK else cls(attempt, rank)
 
 
-class Entry(NamedTuple):
+class PlacedRow(NamedTuple):
     """A row, and its place in the file's story."""
 
     row: Row
     run: str = ""  # the run's name, in a file that names its runs
     resumed: bool = False  # the job started again here
-    origin: Origin | None = None
+    origin: Provenance | None = None
     rank: int = 0
     is_added: bool = False  # the readers that wrote version 1 ledgers passed over it
     purges_from: int | None = None  # with `resumed`: all that was logged from this step on is void
@@ -97,7 +97,7 @@ class Sink:
         self.last_lines: deque[str] = deque(maxlen=endings.MAX_LINES)
         self.exit_code = 0  # the job's, if the log tells it
         self._last_row_line = 0
-        self._entries: list[Entry] = []
+        self._entries: list[PlacedRow] = []
         self._media: list[Item] = []
         self.names: set[str] = set()  # of the metrics so far
 
@@ -121,7 +121,7 @@ class Sink:
         time: float | None = None,
         run: str = "",
         resumed: bool = False,
-        origin: Origin | None = None,
+        origin: Provenance | None = None,
         is_added: bool = False,
         purges_from: int | None = None,
     ) -> None:
@@ -131,7 +131,7 @@ class Sink:
             self._last_row_line = self.line
             row, rank = Row(step, metrics, time), origin.rank if origin else 0
             self.span = (self.span[0] if self.span else row, row)
-            self._entries.append(Entry(row, run, resumed, origin, rank, is_added, purges_from))
+            self._entries.append(PlacedRow(row, run, resumed, origin, rank, is_added, purges_from))
             self.release_media()
 
     def add_media(self, item: Item) -> None:
@@ -143,10 +143,10 @@ class Sink:
     def release_media(self) -> None:
         if self._media:
             place = self.span[1]._replace(metrics={}) if self.span else Row(0, {}, self._media[-1].time)
-            self._entries += [Entry(place, media=item) for item in self._media]
+            self._entries += [PlacedRow(place, media=item) for item in self._media]
             self._media = []
 
-    def take(self) -> list[Entry]:
+    def take(self) -> list[PlacedRow]:
         entries, self._entries = self._entries, []
         return entries
 

@@ -18,11 +18,11 @@ from stepwatch.client.notices import Notices
 from stepwatch.client.spool import default_root
 from stepwatch.client.text import clean_name, clean_text, digest
 from stepwatch.client.transport import Refused, Transport, Unreachable
-from stepwatch.logs.discovery import FileGroup, Kind
+from stepwatch.logs.discovery import FileGroup, SourceKind
 from stepwatch.logs.endings import Failure
 from stepwatch.logs.files import is_pipe
 from stepwatch.logs.ledger import Launch, Ledger, fingerprint
-from stepwatch.logs.sink import Entry, Facts
+from stepwatch.logs.sink import Facts, PlacedRow
 from stepwatch.wire import Batch, Row, frames_of
 
 Source = Literal["import", "watch"]
@@ -60,7 +60,7 @@ class Destination:
 class RunUpload:
     """One run of one group of files, through any number of readings."""
 
-    def __init__(self, destination: Destination, group: FileGroup, first: Entry, facts: Facts) -> None:
+    def __init__(self, destination: Destination, group: FileGroup, first: PlacedRow, facts: Facts) -> None:
         self.name = clean_name(destination.name or first.run or facts.name or group.name)
         self.points_read = 0
         self.points_stored = 0
@@ -69,7 +69,7 @@ class RunUpload:
         self._destination = destination
         self._group = group
         self._first_fingerprint = fingerprint(first.row)
-        is_piped = is_pipe(group.home) and group.kind is Kind.TEXT
+        is_piped = is_pipe(group.home) and group.kind is SourceKind.TEXT
         place = self._first_fingerprint if is_piped else os.path.realpath(group.home)
         identity = digest(repr((group.kind.value, place, first.run, destination.project)), 12)
         slug = re.sub(r"[^A-Za-z0-9_]+", "-", first.run or ("" if is_piped else group.name)).strip("-_")[:60]
@@ -83,7 +83,7 @@ class RunUpload:
         self._purges: dict[Launch, int] = {}
         self._rows: dict[int, list[Row]] = {}  # by rank
         self._points = 0
-        self._media: list[Entry] = []
+        self._media: list[PlacedRow] = []
         self._tables: dict[int, media.Tables] = {}  # by rank, in this launch
         self._last_sent: dict[int, list[Row]] = {}
         self._described: dict[str, Any] = {}
@@ -101,15 +101,15 @@ class RunUpload:
         self._launch, self._rows, self._points, self._last_sent = None, {}, 0, {}
         self._in_turn, self._turns, self._media = [], {}, []
 
-    def add_media(self, entry: Entry) -> None:
+    def add_media(self, entry: PlacedRow) -> None:
         """It belongs to the launch of the row before it."""
         self._media.append(entry)
         if len(self._media) >= _BATCH_MEDIA:
             self.flush()
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: PlacedRow) -> None:
         # Version 1 stored all event files as rank 0, under a key from the first row of the run's own folder.
-        is_as_before = self.ledger.is_from_version_1 and self._group.kind is Kind.EVENTS
+        is_as_before = self.ledger.is_from_version_1 and self._group.kind is SourceKind.EVENTS
         waits_for_key = is_as_before and entry.is_added and self._launch is None
         launch = None if waits_for_key else self._launch_of(entry)
         if launch is not self._launch:
@@ -176,11 +176,11 @@ class RunUpload:
             except Refused as refusal:  # which must not cost the points that follow
                 self.facts.note("media", f"the server refused some samples or histograms: {refusal}")
 
-    def _launch_of(self, entry: Entry) -> Launch:
+    def _launch_of(self, entry: PlacedRow) -> Launch:
         row = entry.row
         if entry.origin:
             return self._launch_named(f"{self._first_fingerprint}-attempt-{entry.origin.attempt}", row)
-        if self._group.kind in (Kind.TEXT, Kind.CHECKPOINTS):
+        if self._group.kind in (SourceKind.TEXT, SourceKind.CHECKPOINTS):
             return self.ledger.launch_of(entry)
         # Rows merged from files that grow side by side come in no fixed order, so no ledger could hold them.
         latest = max(len(self._in_turn) - 1, 0)
@@ -229,14 +229,14 @@ class GroupUpload:
         self._follows = follows
         self.runs: dict[str, RunUpload] = {}
         self._destination = destination
-        self._early: deque[Entry] = deque(maxlen=_MAX_EARLY_MEDIA)  # it takes a row to make a run
+        self._early: deque[PlacedRow] = deque(maxlen=_MAX_EARLY_MEDIA)  # it takes a row to make a run
 
     def rewind(self) -> None:
         self._early.clear()
         for run in self.runs.values():
             run.rewind()
 
-    def send(self, group: FileGroup, entries: Iterable[Entry], facts: Facts, is_live: bool) -> None:
+    def send(self, group: FileGroup, entries: Iterable[PlacedRow], facts: Facts, is_live: bool) -> None:
         current: set[str] = set()
         for entry in entries:
             if entry.media:

@@ -13,7 +13,7 @@ from watchdog import events
 from watchdog.observers import Observer
 
 from stepwatch.filesystems import network_filesystem
-from stepwatch.logs.discovery import FileGroup, Kind, could_be_log, groups_at
+from stepwatch.logs.discovery import FileGroup, SourceKind, could_be_log, groups_at
 from stepwatch.logs.files import modified
 from stepwatch.logs.following import Follower
 from stepwatch.logs.sink import Options
@@ -54,7 +54,7 @@ class _Changes(events.FileSystemEventHandler):
         return taken
 
 
-class Watcher:
+class LogWatcher:
     """`root` is a folder or one log. The files are the buffer: while the server is down, it waits."""
 
     def __init__(
@@ -70,9 +70,9 @@ class Watcher:
         self._new_follower = partial(Follower, options, destination, say)
         self._say = say
         self._exclude = exclude
-        self._groups: dict[tuple[Kind, str], FileGroup] = {}
-        self._followers: dict[tuple[Kind, str], Follower] = {}
-        self._due: set[tuple[Kind, str]] = set()
+        self._groups: dict[tuple[SourceKind, str], FileGroup] = {}
+        self._followers: dict[tuple[SourceKind, str], Follower] = {}
+        self._due: set[tuple[SourceKind, str]] = set()
         self._next_scan = 0.0
 
     def run(self, stop: threading.Event, poll_seconds: float | None = None) -> None:
@@ -102,7 +102,7 @@ class Watcher:
                 key for key, group in self._groups.items() if paths and not paths.isdisjoint(group.paths)
             }
             # Which run a file belongs to can depend on its first line.
-            got_first_line = any(key[0] is Kind.TEXT and self._is_blank(key) for key in touched)
+            got_first_line = any(key[0] is SourceKind.TEXT and self._is_blank(key) for key in touched)
             is_sweep_due |= tree_changed or got_first_line or time.monotonic() >= next_sweep
             if is_sweep_due and time.monotonic() >= self._next_scan:
                 self._scan()
@@ -111,7 +111,7 @@ class Watcher:
             self._visit_due(_TURN_SECONDS)
             time.sleep(_GATHER_SECONDS)
 
-    def _is_blank(self, key: tuple[Kind, str]) -> bool:
+    def _is_blank(self, key: tuple[SourceKind, str]) -> bool:
         return key[1].endswith(".csv") and not self._followers[key].has_runs
 
     @contextmanager

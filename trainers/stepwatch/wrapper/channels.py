@@ -11,7 +11,7 @@ from typing import NamedTuple
 _CHUNK_BYTES = 1 << 16
 
 
-class Channel(NamedTuple):
+class Outlet(NamedTuple):
     """A pipe, or a pseudo-terminal if `target` is a terminal, so that the program keeps its colours."""
 
     source: int
@@ -19,7 +19,7 @@ class Channel(NamedTuple):
     target: int
 
     @classmethod
-    def to(cls, target: int) -> "Channel":
+    def to(cls, target: int) -> "Outlet":
         channel = cls(*(os.openpty() if os.isatty(target) else os.pipe()), target)
         if os.isatty(target):
             tty.setraw(channel.program_end)  # the real terminal does the translating
@@ -51,11 +51,11 @@ class Channel(NamedTuple):
         return True
 
 
-def open_channels() -> list[Channel]:
+def open_channels() -> list[Outlet]:
     """For standard output and standard error. Two streams to one place share one, which keeps their order."""
-    return [Channel.to(target) for target in ([1] if os.path.sameopenfile(1, 2) else [1, 2])]
+    return [Outlet.to(target) for target in ([1] if os.path.sameopenfile(1, 2) else [1, 2])]
 
 
-def ready(channels: list[Channel], timeout: float | None) -> list[Channel]:
+def ready(channels: list[Outlet], timeout: float | None) -> list[Outlet]:
     sources, _, _ = select.select([channel.source for channel in channels], [], [], timeout)
     return [channel for channel in channels if channel.source in sources]

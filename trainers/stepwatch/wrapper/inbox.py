@@ -5,10 +5,10 @@ import tempfile
 from pathlib import Path
 
 from stepwatch.client import notes
-from stepwatch.client.notes import Report
+from stepwatch.client.notes import WrapperNote
 
 
-class Inbox:
+class NoteFolder:
     """Beside the spools, which other nodes are most likely to see. Without any disk, clients speak alone."""
 
     def __init__(self, spool_root: Path) -> None:
@@ -22,12 +22,12 @@ class Inbox:
                 continue
             return
 
-    def take(self) -> list[Report]:
+    def take(self) -> list[WrapperNote]:
         """What is new, oldest attempt first."""
         reports = []
         try:
             for path in self.folder.glob("[!.]*"):
-                if report := notes.read(path, Report):
+                if report := notes.read(path, WrapperNote):
                     reports.append(report)
                     path.unlink()
         except OSError:

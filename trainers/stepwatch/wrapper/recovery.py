@@ -19,7 +19,7 @@ from stepwatch.wire import CheckIn, Orders, ProgramEnding
 from stepwatch.wrapper.endings import stopping_signals
 from stepwatch.wrapper.family import Family
 from stepwatch.wrapper.program import Program
-from stepwatch.wrapper.supervisor import Options, Supervisor
+from stepwatch.wrapper.supervisor import Supervisor, WrapperOptions
 
 _LOOK_SECONDS = 0.1
 _ASK_SECONDS = 0.5
@@ -38,7 +38,7 @@ class Policy:
     rules: Sequence[str] = ()
 
 
-def supervise(program: Program, options: Options, policy: Policy) -> int:
+def supervise(program: Program, options: WrapperOptions, policy: Policy) -> int:
     """Run the program until a launch is not rolled back. Returns its exit code, never 0 for a broken run."""
     standing = CheckIn(new_writer_id(), 0, policy.tries, policy.grace, list(policy.rules))
     supervisor, launch, notices = Supervisor(program, options), Recovery(), Notices()

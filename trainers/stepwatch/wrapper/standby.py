@@ -11,13 +11,13 @@ import signal
 import socket
 from collections.abc import Collection
 
-from stepwatch.wrapper.channels import Channel, ready
+from stepwatch.wrapper.channels import Outlet, ready
 
 _ANSWER_SECONDS = 1.0
 
 
 class Standby:
-    def __init__(self, channels: list[Channel], signals: Collection[int]) -> None:
+    def __init__(self, channels: list[Outlet], signals: Collection[int]) -> None:
         """Forks, and so must come before any thread."""
         self._line, other_end = socket.socketpair()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
@@ -49,7 +49,7 @@ def _answer(line: socket.socket) -> None:
         line.send(b"y" if is_pending else b"n")
 
 
-def _carry(channels: list[Channel]) -> None:
+def _carry(channels: list[Outlet]) -> None:
     while channels:
         for channel in ready(channels, None):
             if not ((data := channel.read()) and channel.write(data)):

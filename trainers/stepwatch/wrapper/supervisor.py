@@ -21,7 +21,7 @@ from stepwatch.logs.sink import Facts
 from stepwatch.wire import Row
 from stepwatch.wrapper.console import Console
 from stepwatch.wrapper.endings import judge_exit
-from stepwatch.wrapper.inbox import Inbox
+from stepwatch.wrapper.inbox import NoteFolder
 from stepwatch.wrapper.program import Program
 from stepwatch.wrapper.tail import Tail
 
@@ -34,7 +34,7 @@ _WORST_FIRST = ("failed", "stopped", "finished")
 
 
 @dataclass(frozen=True)
-class Options:
+class WrapperOptions:
     id: str | None = None
     name: str | None = None
     project: str | None = None
@@ -46,7 +46,9 @@ class Options:
 class Supervisor:
     """The main thread only carries output and signals. Parsing and files are left to a second one."""
 
-    def __init__(self, program: Program, options: Options, identity: launch.Identity | None = None) -> None:
+    def __init__(
+        self, program: Program, options: WrapperOptions, identity: launch.Identity | None = None
+    ) -> None:
         """For one launch of the program. A relaunch is given its `identity`."""
         self._program = program
         self._notices = notices = Notices()
@@ -62,7 +64,7 @@ class Supervisor:
             )
         settings = settings_of(options.url, None, True, notices)
         self.run = Run(identity, settings, notices)
-        self._inbox = Inbox(settings.spool_root)
+        self._inbox = NoteFolder(settings.spool_root)
         self._variables = {"STEPWATCH_URL": settings.url}
         with notices.contain("offering the run to the program"):
             self._variables |= launch.wrapper_variables(identity, self._inbox.folder, given_id)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from stepwatch_server.alerts.kinds import slack, webhook
-from stepwatch_server.alerts.wording import Announcement, Sparkline
+from stepwatch_server.alerts.wording import Announcement, TextSparkline
 from stepwatch_server.store.channels import Kind
 from stepwatch_server.store.outbox import Finish, Notice
 
@@ -17,7 +17,7 @@ class ChannelKind(Protocol):
     def secret_for(self, given: str | None) -> str | None:
         """The secret to store with a channel. Raises `InvalidInput` if the given one will not do."""
 
-    def compose(self, notices: Sequence[Notice], base: str, sparkline: Sparkline | None) -> Body:
+    def compose(self, notices: Sequence[Notice], base: str, sparkline: TextSparkline | None) -> Body:
         """One notice in full, or several as a digest. Links start with `base`."""
 
     def finished(self, finishes: Sequence[Finish], base: str) -> Body: ...

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepwatch_server.alerts import grouping, wording
-from stepwatch_server.alerts.wording import Sparkline
+from stepwatch_server.alerts.wording import TextSparkline
 from stepwatch_server.errors import InvalidInput
 from stepwatch_server.store.outbox import PAGES, Finish, Notice
 
@@ -34,7 +34,7 @@ def headers(secret: str | None, body: Message, content: bytes) -> dict[str, str]
     return {}
 
 
-def compose(notices: Sequence[Notice], base: str, sparkline: Sparkline | None = None) -> Message:
+def compose(notices: Sequence[Notice], base: str, sparkline: TextSparkline | None = None) -> Message:
     return digest(notices, base) if len(notices) > 1 else message(notices[0], base, sparkline)
 
 
@@ -53,7 +53,7 @@ def announcement(news: wording.Announcement, base: str) -> Message:
     return _message(news.text, base, [_section(news.text), _links(_link(base, "Open Stepwatch"))])
 
 
-def message(notice: Notice, base: str, sparkline: Sparkline | None = None) -> Message:
+def message(notice: Notice, base: str, sparkline: TextSparkline | None = None) -> Message:
     headline = f"{_mark(notice)} {wording.headline(notice)}"
     account = wording.account(notice)
     blocks = [_header(headline), _section(account)]
@@ -133,7 +133,7 @@ def _mark(notice: Notice) -> str:
     return _MARKS["resolved" if notice.event == "resolved" else notice.findings[0].severity]
 
 
-def _drawn(line: Sparkline) -> str:
+def _drawn(line: TextSparkline) -> str:
     values = f"{wording.number(line.first_value)} → {wording.number(line.last_value)}"
     return f"{line.bars}  {line.metric}: {values}, steps {line.first_step:,} to {line.last_step:,}"
 

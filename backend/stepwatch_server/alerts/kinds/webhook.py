@@ -58,7 +58,7 @@ def simplified(full: dict[str, Any]) -> None:
 
 
 def compose(
-    notices: Sequence[Notice], base: str, sparkline: wording.Sparkline | None = None
+    notices: Sequence[Notice], base: str, sparkline: wording.TextSparkline | None = None
 ) -> dict[str, Any]:
     alone = len(notices) == 1
     return {

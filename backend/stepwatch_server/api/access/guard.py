@@ -39,7 +39,7 @@ class _Refusal(NamedTuple):
         return JSONResponse(body, self.status, _HEADERS.get(self.status))
 
 
-class Guard:
+class AccessGuard:
     """Leaves the caller's token, or None on an open route, in `request.state.caller`."""
 
     def __init__(self, app: ASGIApp, keyring: Keyring, origins: Origins) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stepwatch_server.api.access.origins import is_loopback
 from stepwatch_server.errors import InvalidInput, Unavailable
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 from stepwatch_server.store import tokens
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.tokens import Token, digest_of
@@ -25,7 +25,7 @@ class Credential(NamedTuple):
 
 
 class Keyring:
-    def __init__(self, settings: Settings, db: Database) -> None:
+    def __init__(self, settings: ServerSettings, db: Database) -> None:
         self._db = db
         self._refreshing = threading.Lock()
         self._configured: list[Token] = []

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 
-from stepwatch_server.settings import Settings
+from stepwatch_server.settings import ServerSettings
 
 
 def is_loopback(host: str) -> bool:
@@ -16,7 +16,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Origins:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ServerSettings) -> None:
         public = urlsplit((settings.public_url or "").lower())
         self._public_host = public.hostname
         default_port = {"http": ":80", "https": ":443"}.get(public.scheme, "")

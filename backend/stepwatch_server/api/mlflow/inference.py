@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from stepwatch_server.api.mlflow.protocol import Metric
+from stepwatch_server.api.mlflow.protocol import LoggedMetric
 from stepwatch_server.store import runs, series
 from stepwatch_server.store.points.columns import MAX_STEP, Points
 from stepwatch_server.store.runs import Run
@@ -14,7 +14,7 @@ EPOCH = "epoch"  # Lightning and Transformers add it to every row
 _SUMMARY = "train_runtime"  # Transformers logs it when training returns, early or not
 
 
-class Finish(NamedTuple):
+class InferredEnding(NamedTuple):
     is_deliberate: bool = False
     total_steps: int | None = None
 
@@ -25,7 +25,7 @@ def last_points(reader: Reader, run: Run, names: list[str]) -> dict[str, Points]
     return {one.metric: one.points[-1:] for one in found if one.count}
 
 
-def resumed_launch(reader: Reader, run_id: str, metrics: list[Metric]) -> str | None:
+def resumed_launch(reader: Reader, run_id: str, metrics: list[LoggedMetric]) -> str | None:
     """A new launch key, if these are the first points of a resume that nobody has declared.
 
     Lightning's `MLFlowLogger(run_id=...)` just logs on: to a run that has ended, or at steps already passed.
@@ -48,16 +48,16 @@ def resumed_launch(reader: Reader, run_id: str, metrics: list[Metric]) -> str | 
     return f"mlflow-resume-{len(runs.attempts_of(reader, run))}" if goes_back or follows_the_end else None
 
 
-def finish_of(reader: Reader, run_id: str) -> Finish:
+def finish_of(reader: Reader, run_id: str) -> InferredEnding:
     """The fluent API reports a finish at exit, whatever happened. Transformers' points say more."""
     if (run := runs.find(reader, run_id)) is None:
-        return Finish()
+        return InferredEnding()
     last = last_points(reader, run, [EPOCH, _SUMMARY])
     if _SUMMARY in last and last[_SUMMARY].steps[0] == run.step:
-        return Finish(is_deliberate=True)
+        return InferredEnding(is_deliberate=True)
     epochs = runs.details(reader, run).config.get("num_train_epochs")
     if run.total_steps or EPOCH not in last or not isinstance(epochs, int | float):
-        return Finish()
+        return InferredEnding()
     epoch, step = float(last[EPOCH].values[0]), int(last[EPOCH].steps[0])
     total = step * epochs / epoch if epoch > 0 else math.nan
-    return Finish(total_steps=round(total) if 0 < total < MAX_STEP else None)
+    return InferredEnding(total_steps=round(total) if 0 < total < MAX_STEP else None)

@@ -26,7 +26,7 @@ class Pair(BaseModel):
     value: AnyText = ""
 
 
-class Metric(BaseModel):
+class LoggedMetric(BaseModel):
     key: Name
     value: float  # "NaN", "Infinity" and "-Infinity" come as strings
     timestamp: int | None = None  # Unix milliseconds

@@ -14,13 +14,13 @@ from stepwatch_server.api.access import Caller
 from stepwatch_server.api.fields import Name
 from stepwatch_server.api.mlflow import inference, translation
 from stepwatch_server.api.mlflow.experiments import project_of
-from stepwatch_server.api.mlflow.protocol import AnyText, Metric, OnRun, Pair, new_router
+from stepwatch_server.api.mlflow.protocol import AnyText, LoggedMetric, OnRun, Pair, new_router
 from stepwatch_server.api.replies import StrictJSON
 from stepwatch_server.api.services import App, Services
 from stepwatch_server.errors import Gone
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.editing import Edit
-from stepwatch_server.ingest.status import Report
+from stepwatch_server.ingest.status import StatusReport
 from stepwatch_server.store import deletions, experiments, runs, series
 from stepwatch_server.store.points import catalog
 from stepwatch_server.store.points.columns import Points
@@ -43,12 +43,12 @@ class RunUpdate(OnRun):
 
 
 class LogBatch(OnRun):
-    metrics: list[Metric] = Field(default_factory=list)
+    metrics: list[LoggedMetric] = Field(default_factory=list)
     params: list[Pair] = Field(default_factory=list)
     tags: list[Pair] = Field(default_factory=list)
 
 
-class RunMetric(OnRun, Metric):
+class RunMetric(OnRun, LoggedMetric):
     pass
 
 
@@ -104,12 +104,12 @@ def update_run(body: RunUpdate, app: App) -> Any:
     # This is how `start_run(run_id=...)` arrives. Steps that it logs again supersede the old ones.
     sender = Sender(launch=f"mlflow-{uuid.uuid4().hex[:12]}") if body.status == "RUNNING" else Sender()
     edit = translation.edit_of(name=body.run_name)
-    told = Report(translation.STATUS_OF[body.status]) if body.status else None
+    told = StatusReport(translation.STATUS_OF[body.status]) if body.status else None
     if body.status == "FINISHED":
         with app.db.read() as reader:
             finish = inference.finish_of(reader, body.run_id)
         edit = replace(edit, total_steps=finish.total_steps)
-        told = Report("finished", is_deliberate=finish.is_deliberate)
+        told = StatusReport("finished", is_deliberate=finish.is_deliberate)
     with suppress(Gone):
         app.ingest.report(body.run_id, edit, sender, told).result()
     return {"run_info": _described(app, body.run_id)["info"]}
@@ -139,7 +139,7 @@ def _report(app: Services, run_id: str, edit: Edit) -> dict[str, Any]:
     return {}
 
 
-async def _add_metrics(app: Services, run_id: str, metrics: list[Metric]) -> dict[str, Any]:
+async def _add_metrics(app: Services, run_id: str, metrics: list[LoggedMetric]) -> dict[str, Any]:
     """Holds no thread while it waits: each client sends from ten at once."""
     if any(metric.model_id for metric in metrics):
         metrics = await run_in_threadpool(_without_echoes, app, run_id, metrics)
@@ -150,14 +150,14 @@ async def _add_metrics(app: Services, run_id: str, metrics: list[Metric]) -> dic
     return {}
 
 
-def _notice_resume(app: Services, run_id: str, metrics: list[Metric]) -> None:
+def _notice_resume(app: Services, run_id: str, metrics: list[LoggedMetric]) -> None:
     with app.db.read() as reader:
         launch = inference.resumed_launch(reader, run_id, metrics)
     if launch:
         app.ingest.report(run_id, translation.edit_of(), Sender(launch)).result()
 
 
-def _without_echoes(app: Services, run_id: str, metrics: list[Metric]) -> list[Metric]:
+def _without_echoes(app: Services, run_id: str, metrics: list[LoggedMetric]) -> list[LoggedMetric]:
     """`log_model` reads old points and logs them again for the model. After a resume that is no rewind."""
     steps = [metric.step for metric in metrics if metric.model_id]
     with app.db.read() as reader:

@@ -9,7 +9,7 @@ from typing import Any
 from stepwatch import limits
 from stepwatch.client.masking import mask_setting
 from stepwatch.wire import Batch, Row, frames_of
-from stepwatch_server.api.mlflow.protocol import Metric, Pair
+from stepwatch_server.api.mlflow.protocol import LoggedMetric, Pair
 from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.totals import total_steps_in
 from stepwatch_server.store import experiments
@@ -33,7 +33,7 @@ _ENVIRONMENT_NAMES = {"mlflow.source.git.commit": "git_commit", "mlflow.source.n
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
 
-def batch_of(metrics: Iterable[Metric]) -> Batch:
+def batch_of(metrics: Iterable[LoggedMetric]) -> Batch:
     """The same key, step, timestamp and value is one point, within a request or across requests."""
     distinct = {(m.step, m.timestamp, m.key, m.value.hex()): m for m in metrics}.values()
     rows: list[Row] = []

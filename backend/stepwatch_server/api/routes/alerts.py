@@ -81,7 +81,7 @@ class Dismissal(Body):
 def list_alerts(only: Annotated[Narrowing, Query()], app: App) -> AlertList:
     """Newest first."""
     with app.db.read() as reader:
-        found = alerts.listed(reader, alerts.Filter(**only.model_dump()))
+        found = alerts.listed(reader, alerts.AlertFilter(**only.model_dump()))
         describe = Describer(reader, incidents.by_id(reader, {alert.incident_id for alert in found}))
     return AlertList(alerts=[describe.alert(alert) for alert in found])
 
@@ -92,7 +92,7 @@ def list_incidents(only: Annotated[IncidentNarrowing, Query()], app: App) -> Inc
     if only.before and only.sort != "newest":
         raise InvalidInput("before: pages only through the newest first; raise `limit` instead")
     with app.db.read() as reader:
-        found = inbox.listed(reader, inbox.Filter(**only.model_dump(exclude_none=True)), time.time())
+        found = inbox.listed(reader, inbox.IncidentFilter(**only.model_dump(exclude_none=True)), time.time())
         describe = Describer(reader, found)
     return IncidentList(incidents=[describe.incident(incident) for incident in found])
 

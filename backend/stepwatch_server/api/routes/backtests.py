@@ -36,7 +36,7 @@ class Backtest(Body):
     runs: list[RunId] = Field(min_length=1, max_length=MAX_BACKTEST_RUNS)
 
 
-class Judged(BaseModel):
+class JudgedIncident(BaseModel):
     incident: int
     title: str
     verdict: Verdict
@@ -52,7 +52,9 @@ class BacktestResult(BaseModel):
     alerts: list[FindingReply] = Field(default_factory=list)
     metrics: list[str] = Field(default_factory=list, description="Those that the rule read")
     missing: list[str] = Field(default_factory=list, description="Roles, metrics or config keys")
-    judged: list[Judged] = Field(default_factory=list, description="The rule's incidents that have a verdict")
+    judged: list[JudgedIncident] = Field(
+        default_factory=list, description="The rule's incidents that have a verdict"
+    )
 
 
 class BacktestResults(BaseModel):
@@ -103,7 +105,7 @@ def _best_offer(app: Services, reader: Reader, run: Run, unwanted: list[Alert]) 
     """The least change of those that lose the fewest real incidents."""
     name, edition = unwanted[0].rule, app.rulebook.edition(reader)
     real = inbox.listed(
-        reader, inbox.Filter(rule=name, verdict="real", limit=_MAX_REAL_INCIDENTS), time.time()
+        reader, inbox.IncidentFilter(rule=name, verdict="real", limit=_MAX_REAL_INCIDENTS), time.time()
     )
     subjects = {run.pk: run} | incidents.runs_of(reader, real)
     best = None
@@ -154,7 +156,9 @@ def _try_on(reader: Reader, run: Run, rules: RuleSet, name: str) -> BacktestResu
     )
 
 
-def _judged(reader: Reader, run: Run, rules: RuleSet, name: str, findings: list[Finding]) -> list[Judged]:
+def _judged(
+    reader: Reader, run: Run, rules: RuleSet, name: str, findings: list[Finding]
+) -> list[JudgedIncident]:
     """Each is tried on the run as it then stood, since a real failure's points have often been replaced."""
     found = {attempt.pk: findings for attempt in runs.attempts_of(reader, run)[-1:]}
 
@@ -174,7 +178,7 @@ def _judged(reader: Reader, run: Run, rules: RuleSet, name: str, findings: list[
             gravest = next(alert for alert in incident.worst_first() if alert.rule == name)
             title = incident.ranked()[0].title
             judged.append(
-                Judged(
+                JudgedIncident(
                     incident=incident.id,
                     title=title,
                     verdict=incident.verdict,

@@ -44,24 +44,24 @@ class Roles(BaseModel):
     roles: dict[str, str]
 
 
-class Level(BaseModel):
+class RuleLine(BaseModel):
     metric: str
     value: Number
     label: str
 
 
-class Watcher(BaseModel):
+class WatcherReply(BaseModel):
     rule: str
     description: str
     state: str
     metrics: list[str]
     missing: list[str]
-    thresholds: list[Level]
+    thresholds: list[RuleLine]
     hint: str | None = Field(description="What to log, if inputs are missing")
 
 
 class Watchers(BaseModel):
-    watchers: list[Watcher]
+    watchers: list[WatcherReply]
     profile: Profile = Field(description="The kind of run. A tag such as `profile=supervised` overrides it")
 
 

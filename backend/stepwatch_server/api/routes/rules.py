@@ -24,7 +24,7 @@ router = APIRouter(tags=["Rules"])
 _EXAMPLES = [{"enabled": False}]
 
 
-class Record(BaseModel):
+class TrackRecord(BaseModel):
     """The stored incidents in which a rule warned or paged, and the verdicts on them."""
 
     incidents: int
@@ -52,7 +52,7 @@ class RuleReply(BaseModel):
     saved: dict[str, Any] | None = Field(description="What was last saved through the API")
     error: str | None = Field(description="Why what was saved no longer applies")
     defaults: dict[str, Any] = Field(description="A built-in rule's settings, where nothing saved tunes them")
-    record: Record
+    record: TrackRecord
 
 
 class RuleList(BaseModel):
@@ -92,9 +92,9 @@ def _defaults(app: Services, name: str) -> dict[str, Any]:
     return settings
 
 
-def _record(verdicts: Counter[Verdict | None]) -> Record:
+def _record(verdicts: Counter[Verdict | None]) -> TrackRecord:
     given = {verdict: verdicts[verdict] for verdict in get_args(Verdict)}
-    return Record(incidents=verdicts.total(), **given)
+    return TrackRecord(incidents=verdicts.total(), **given)
 
 
 @router.get("/rules")

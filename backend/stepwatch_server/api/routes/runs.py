@@ -17,7 +17,7 @@ from stepwatch_server.api.routes import run_list
 from stepwatch_server.api.services import App
 from stepwatch_server.detect.roles import ROLES
 from stepwatch_server.ingest.editing import Edit
-from stepwatch_server.ingest.status import Report
+from stepwatch_server.ingest.status import StatusReport
 from stepwatch_server.store.runs import Source, Status
 
 router = APIRouter(tags=["Runs"])
@@ -52,10 +52,12 @@ class _EndingBody(Body):
     exit_code: Step | None = Field(None, description="Negative for the signal that killed the program")
     output_tail: Text | None = Field(None, description="The last of what the program printed")
 
-    def report(self) -> Report | None:
+    def report(self) -> StatusReport | None:
         if self.status is None:
             return None
-        return Report(self.status, self.status_reason, self.stop_cause, self.exit_code, self.output_tail)
+        return StatusReport(
+            self.status, self.status_reason, self.stop_cause, self.exit_code, self.output_tail
+        )
 
 
 class RunReport(_EndingBody, _Description, SenderBody):

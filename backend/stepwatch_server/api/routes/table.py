@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from stepwatch_server.api.replies import StrictJSON
 from stepwatch_server.api.routes.run_list import page_of_runs
-from stepwatch_server.api.run_queries import MAX_PAGE, Columns, FieldName, Filter, Sorted
+from stepwatch_server.api.run_queries import MAX_PAGE, Columns, FieldName, RunFilter, Sorted
 from stepwatch_server.api.services import App
 from stepwatch_server.api.spreadsheets import csv_text, inert
 from stepwatch_server.store.table import fields, groups, search, survey
@@ -45,7 +45,7 @@ class Choices(BaseModel):
     unknown: list[str] = Field(description="Keys in `q` that no run has")
 
 
-class ChoicesQuery(Filter):
+class ChoicesQuery(RunFilter):
     quick: bool = Field(False, description="May leave out keys and metrics that few of many runs have")
 
 
@@ -54,7 +54,7 @@ class GroupsQuery(Sorted):
     column: Columns = Field([])
 
 
-class Spread(BaseModel):
+class SpreadReply(BaseModel):
     count: int = Field(description="Of the runs with a finite value")
     mean: float
     deviation: float | None
@@ -62,19 +62,19 @@ class Spread(BaseModel):
     max: float
 
 
-class Group(BaseModel):
+class GroupReply(BaseModel):
     values: list[float | str | None]
     count: int
     health: dict[Standing, int]
-    columns: dict[str, Spread | None]
+    columns: dict[str, SpreadReply | None]
 
 
 class Groups(BaseModel):
-    groups: list[Group] = Field(description=f"The first {MAX_PAGE:,}")
+    groups: list[GroupReply] = Field(description=f"The first {MAX_PAGE:,}")
     count: int
 
 
-class ValuesQuery(Filter):
+class ValuesQuery(RunFilter):
     column: Columns = Field(min_length=1)
 
 
@@ -82,12 +82,12 @@ class Values(BaseModel):
     rows: list[list[float | str | None]]
 
 
-class ExportQuery(Sorted):
+class TableExportQuery(Sorted):
     column: Columns = Field([])
 
 
 @router.get("/counts")
-def count_runs(query: Annotated[Filter, Query()], app: App) -> Counts:
+def count_runs(query: Annotated[RunFilter, Query()], app: App) -> Counts:
     wanted = query.listing()
     with app.indexer.read(wanted) as reader:
         counted = survey.counts(reader, wanted)
@@ -134,7 +134,7 @@ def list_values(query: Annotated[ValuesQuery, Query()], app: App) -> Response:
 
 
 @router.get("/export", response_class=StreamingResponse, responses={200: {"content": {"text/csv": {}}}})
-def export_table(query: Annotated[ExportQuery, Query()], app: App) -> StreamingResponse:
+def export_table(query: Annotated[TableExportQuery, Query()], app: App) -> StreamingResponse:
     """Every run that matches, as CSV."""
     wanted = query.listing()
     columns = [fields.Field.required(text, "column") for text in query.column]

@@ -16,8 +16,8 @@ from stepwatch.client.text import clean_name, clean_run_id
 from stepwatch.limits import MAX_BODY_BYTES
 from stepwatch_server.api.services import App
 from stepwatch_server.errors import InvalidInput
-from stepwatch_server.ingest.wandb.lines import Chunk, Stretch
-from stepwatch_server.settings import Settings
+from stepwatch_server.ingest.wandb.lines import Chunk, LineRange
+from stepwatch_server.settings import ServerSettings
 
 router = APIRouter()
 
@@ -41,9 +41,9 @@ class _Streamed(msgspec.Struct):
     complete: bool | None = None
     exitcode: Annotated[int, msgspec.Meta(ge=-(2**31), le=2**32)] | None = None
 
-    def stretch(self, name: str) -> Stretch:
+    def stretch(self, name: str) -> LineRange:
         lines = (self.files or {}).get(name)
-        return Stretch(lines.offset, lines.content) if lines and lines.content else Stretch()
+        return LineRange(lines.offset, lines.content) if lines and lines.content else LineRange()
 
 
 @router.post("/files/{key}/{project}/{name}/file_stream")
@@ -110,7 +110,7 @@ def table_path(key: str, run_id: str, path: str) -> str:
     return f"/files/{quote(key, safe='')}/{run_id}/tables/{quote(path, errors='replace')}"
 
 
-def own_url(request: Request, settings: Settings) -> str:
+def own_url(request: Request, settings: ServerSettings) -> str:
     """How this client reaches the server. A node may have a way in that bypasses the browsers' proxy."""
     host, public = request.headers.get("host", ""), settings.public_url
     is_direct = host.endswith(f":{settings.port}") and "x-forwarded-for" not in request.headers

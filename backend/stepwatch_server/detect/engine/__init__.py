@@ -25,7 +25,7 @@ from stepwatch_server.detect.roles import ROLES, RoleBook
 from stepwatch_server.detect.rules import Rule, RuleSet
 from stepwatch_server.detect.rules.comparisons import Comparison, Lasting, OnMetric, leaves
 from stepwatch_server.detect.rules.rows import RowRule
-from stepwatch_server.detect.tracks.table import Layout, TrackTable
+from stepwatch_server.detect.tracks.table import ColumnPlaces, TrackTable
 from stepwatch_server.detect.tracks.track import Track
 from stepwatch_server.detect.tracks.view import RunView
 
@@ -311,7 +311,7 @@ class Engine:
                         progress.past.clear()
         return bool(due)
 
-    def _take_row(self, layout: Layout, step: int, values: Sequence[float]) -> None:
+    def _take_row(self, layout: ColumnPlaces, step: int, values: Sequence[float]) -> None:
         position = self._position
         if layout.moves_step:
             position.advance(step)

@@ -106,7 +106,7 @@ class Comparison(OnMetric, frozen=True, kw_only=True):
         raise NotImplementedError
 
 
-class Level(Comparison, frozen=True, kw_only=True, tag="threshold"):
+class ValueComparison(Comparison, frozen=True, kw_only=True, tag="threshold"):
     def _measure(self, value: float, progress: Progress, run: RunView) -> float:
         return value
 
@@ -114,7 +114,7 @@ class Level(Comparison, frozen=True, kw_only=True, tag="threshold"):
         return f"{metric} is {Figure(progress.measure)}"
 
 
-class Change(Comparison, frozen=True, kw_only=True, tag="change"):
+class Difference(Comparison, frozen=True, kw_only=True, tag="change"):
     """The latest sample minus the one `over` samples earlier; as a share of that one if `relative`."""
 
     over: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1
@@ -226,7 +226,7 @@ class AnyOf(Join, frozen=True, kw_only=True, tag="any"):
     pass
 
 
-UserCondition = Level | Change | Ratio | ZScore | Compare | Absence | AllOf | AnyOf
+UserCondition = ValueComparison | Difference | Ratio | ZScore | Compare | Absence | AllOf | AnyOf
 
 
 def leaves(condition: Lasting) -> list[OnMetric]:

@@ -10,9 +10,9 @@ from stepwatch_server.detect.rules.comparisons import (
     Comparison,
     Join,
     Lasting,
-    Level,
     OnMetric,
     Progress,
+    ValueComparison,
     leaves,
 )
 from stepwatch_server.detect.tracks.track import Track
@@ -107,7 +107,7 @@ class CustomCheck:
 
 
 def thresholds_of(leaf: OnMetric, metric: str) -> list[Threshold]:
-    if not isinstance(leaf, Level):
+    if not isinstance(leaf, ValueComparison):
         return []
     limits = {"above": leaf.above, "below": leaf.below}
     return [

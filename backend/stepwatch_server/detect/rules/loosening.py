@@ -12,16 +12,16 @@ from stepwatch_server.detect.rules.ruleset import Rule, RuleSet
 _FACTORS = (1.25, 1.5, 2, 3, 5, 10, 30, 100)
 
 
-class Change(NamedTuple):
+class Loosening(NamedTuple):
     setting: str
     before: float
     after: float
 
 
-def variants(rules: RuleSet, rule: Rule) -> tuple[RuleSet, dict[str, Change]]:
+def variants(rules: RuleSet, rule: Rule) -> tuple[RuleSet, dict[str, Loosening]]:
     """`rules` with the variants added, and by their names what each changes, the least change first."""
     definition = msgspec.to_builtins(msgspec.structs.replace(rule, scope=None, action=None))
-    changes: dict[str, Change] = {}
+    changes: dict[str, Loosening] = {}
     for change in dict.fromkeys(_changes(definition["when"])):
         name, when = f"variant.{len(changes)}", definition["when"] | {change.setting: change.after}
         try:
@@ -32,7 +32,7 @@ def variants(rules: RuleSet, rule: Rule) -> tuple[RuleSet, dict[str, Change]]:
     return rules, changes
 
 
-def _changes(settings: dict[str, object]) -> Iterator[Change]:
+def _changes(settings: dict[str, object]) -> Iterator[Loosening]:
     """Both ways, since which one is the quieter depends on the setting."""
     for factor in _FACTORS:
         for setting, value in settings.items():
@@ -41,4 +41,4 @@ def _changes(settings: dict[str, object]) -> Iterator[Change]:
             for scaled in (value * factor, value / factor):
                 after = round(scaled) if isinstance(value, int) else float(f"{scaled:.2g}")
                 if after != value:
-                    yield Change(setting, value, after)
+                    yield Loosening(setting, value, after)

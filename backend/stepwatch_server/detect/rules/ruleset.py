@@ -19,7 +19,7 @@ from stepwatch_server.detect.rules.files import Path, RuleError, convert, read_y
 
 __all__ = ["Rule", "RuleError", "RuleInfo", "RuleSet"]
 
-Origin = Literal["builtin", "file", "api"]
+RuleSource = Literal["builtin", "file", "api"]
 Text = Annotated[str, msgspec.Meta(max_length=2000)]
 
 _RULE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -89,7 +89,7 @@ class Tuning(msgspec.Struct, frozen=True):
     """What one definition changes in a rule, for the runs in its scope."""
 
     key: str  # of its scope
-    origin: Origin
+    origin: RuleSource
     definition: dict[str, Any]
     enabled: bool  # in its scope, where no narrower one applies
 
@@ -98,7 +98,7 @@ class RuleInfo(msgspec.Struct, frozen=True):
     """A rule as it is listed."""
 
     name: str
-    origin: Origin  # of its latest definition
+    origin: RuleSource  # of its latest definition
     builtin: bool
     description: str
     enabled: bool
@@ -109,7 +109,7 @@ class RuleInfo(msgspec.Struct, frozen=True):
 class _Layer(NamedTuple):
     """One definition of a rule. A built-in rule has its default and any tunings of it."""
 
-    origin: Origin
+    origin: RuleSource
     definition: dict[str, Any]
     scope: Scope
 
@@ -152,7 +152,7 @@ class RuleSet:
             raise document.locate(error) from None
         return RuleSet(rules._layers, roles)
 
-    def with_rules(self, definitions: Mapping[str, Any], origin: Origin = "api") -> "RuleSet":
+    def with_rules(self, definitions: Mapping[str, Any], origin: RuleSource = "api") -> "RuleSet":
         """Add or replace rules by name; a built-in's name tunes it, once or with a list of tunings.
 
         Raises RuleError, naming the field.
@@ -199,7 +199,7 @@ class RuleSet:
             )
         return listed
 
-    def _with(self, definitions: Mapping[Any, Any], origin: Origin, parent: Path | None) -> "RuleSet":
+    def _with(self, definitions: Mapping[Any, Any], origin: RuleSource, parent: Path | None) -> "RuleSet":
         layers = dict(self._layers)
         for name, definition in definitions.items():
             path = () if parent is None else (*parent, name)
@@ -212,7 +212,7 @@ class RuleSet:
 
 
 def _stacked(
-    name: str, stack: tuple[_Layer, ...], given: Any, origin: Origin, path: Path
+    name: str, stack: tuple[_Layer, ...], given: Any, origin: RuleSource, path: Path
 ) -> tuple[_Layer, ...]:
     """A rule's layers once `given` has replaced those from its origin."""
     builtin = bool(stack) and stack[0].origin == "builtin"
@@ -261,7 +261,9 @@ def _covering(stack: Sequence[_Layer], layer: _Layer) -> list[_Layer]:
 def _resolve(layers: Iterable[_Layer], path: Path = ()) -> Rule:
     """The API's lie on top of the file's, and of each the narrow on top of the wide."""
     merged: dict[str, Any] = {}
-    for layer in sorted(layers, key=lambda one: (get_args(Origin).index(one.origin), one.scope.narrowness)):
+    for layer in sorted(
+        layers, key=lambda one: (get_args(RuleSource).index(one.origin), one.scope.narrowness)
+    ):
         earlier, later = merged.get("when"), layer.definition.get("when")
         merged |= layer.definition
         if isinstance(earlier, dict) and isinstance(later, dict):

@@ -20,7 +20,7 @@ _MAX_LAYOUTS = 8192
 _WORTH_TAKING_AT_ONCE = 3  # rows
 
 
-class Layout(NamedTuple):
+class ColumnPlaces(NamedTuple):
     """Where the columns of rows with one set of names, from one rank, go."""
 
     tracked: list[tuple[int, Track]]
@@ -69,7 +69,7 @@ class TrackTable:
         self.changed = False  # tracks or roles are not as the monitors were last wired
         self._roles_read = roles_read
         self._users_read = users_read
-        self._layouts: dict[tuple[int, tuple[str, ...]], Layout] = {}
+        self._layouts: dict[tuple[int, tuple[str, ...]], ColumnPlaces] = {}
 
     def adopt(
         self, names: Iterable[str], ranks: Iterable[int], followed: Iterable[Track], side: Iterable[Track]
@@ -94,7 +94,7 @@ class TrackTable:
         self.followed = {metric: track.anew() for metric, track in self.followed.items()}
         self._note_change()
 
-    def layout(self, names: tuple[str, ...], rank: int, values: Sequence[float]) -> Layout:
+    def layout(self, names: tuple[str, ...], rank: int, values: Sequence[float]) -> ColumnPlaces:
         """The layout for a row, opening the tracks that it calls for."""
         layout = self._layouts.get((rank, names))
         if layout is None or (
@@ -104,7 +104,7 @@ class TrackTable:
             layout = self._admit(names, rank, values)
         return layout
 
-    def _admit(self, names: tuple[str, ...], rank: int, values: Sequence[float]) -> Layout:
+    def _admit(self, names: tuple[str, ...], rank: int, values: Sequence[float]) -> ColumnPlaces:
         self.ranks.add(rank)
         first_seen = {name for name in names if name not in self.book.names}
         if (rank, names) not in self._layouts:
@@ -124,7 +124,7 @@ class TrackTable:
             self._layouts[rank, names] = self._lay_out(names, rank)
         return self._layouts[rank, names]
 
-    def _lay_out(self, names: tuple[str, ...], rank: int) -> Layout:
+    def _lay_out(self, names: tuple[str, ...], rank: int) -> ColumnPlaces:
         tracked, error_counts = [], []
         for column, name in enumerate(names):
             if track := self._find(name, rank):
@@ -132,7 +132,7 @@ class TrackTable:
             elif self.book.roles.get(name) == "gpu_errors":
                 error_counts.append(column)
         moves_step = not all(map(is_system_metric, names))
-        return Layout(tracked, len(tracked) < len(names), error_counts, moves_step)
+        return ColumnPlaces(tracked, len(tracked) < len(names), error_counts, moves_step)
 
     def _find(self, name: str, rank: int) -> Track | None:
         track = self.followed.get(name)

@@ -20,9 +20,9 @@ from stepwatch_server.errors import Busy, Gone, InvalidInput, TooLarge, Unavaila
 from stepwatch_server.ingest import deleting, naming
 from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.service import Ingest
-from stepwatch_server.ingest.status import Report
-from stepwatch_server.ingest.wandb.description import Description, Settings, edit_of, unspoilt
-from stepwatch_server.ingest.wandb.lines import Progress
+from stepwatch_server.ingest.status import StatusReport
+from stepwatch_server.ingest.wandb.description import ClientConfig, Description, edit_of, unspoilt
+from stepwatch_server.ingest.wandb.lines import ReadingPlace
 from stepwatch_server.store import events, runs, wandb
 from stepwatch_server.store.database import Database
 from stepwatch_server.store.events import Event
@@ -51,8 +51,8 @@ def rewound_id(step: int) -> str:
     return f"rewound-{step}"
 
 
-def progress_of(reader: Reader, run: Run, client: Client) -> Progress:
-    return msgspec.msgpack.decode(wandb.progress_of(reader, run, client), type=Progress)
+def progress_of(reader: Reader, run: Run, client: Client) -> ReadingPlace:
+    return msgspec.msgpack.decode(wandb.progress_of(reader, run, client), type=ReadingPlace)
 
 
 def lock(tx: Transaction, run_id: str, key: str) -> tuple[Run, Client]:
@@ -66,7 +66,7 @@ def lock(tx: Transaction, run_id: str, key: str) -> tuple[Run, Client]:
     deleting.refuse_if_deleted(tx, run_id, launch)
     run = run or runs.lock_or_create(tx, run_id, time.time())
     client = Client(key, "shared" if rank else "live", launch, rank, None, time.time(), {}, 0)
-    wandb.add_client(tx, run, client, msgspec.msgpack.encode(Progress()))
+    wandb.add_client(tx, run, client, msgspec.msgpack.encode(ReadingPlace()))
     return run, client
 
 
@@ -77,7 +77,7 @@ class Clients:
 
     def describe(self, run_id: str, description: Description, mode: Mode, token_name: str | None) -> str:
         """Takes a client's first description or a later one, and gives its key."""
-        settings = Settings(description)
+        settings = ClientConfig(description)
         key, axes = _key_in(description), settings.axes()
 
         def enter(tx: Transaction) -> Client:
@@ -99,7 +99,7 @@ class Clients:
         edit = edit_of(description, settings, client.rank)
         edit = replace(edit, source="import" if is_sync else "wandb", token_name=token_name)
         sender = Sender() if is_sync else Sender(client.launch, rank=client.rank)
-        told = Report("running") if key is None and not is_sync else None
+        told = StatusReport("running") if key is None and not is_sync else None
         with suppress(Gone):
             try:
                 self._ingest.report(run_id, edit, sender, told).result()
@@ -173,7 +173,7 @@ def _enrol(tx: Transaction, run: Run, description: Description, mode: Mode) -> C
         rank = max(fellow.rank for fellow in fellows) + 1
         client = client._replace(key=f"{fellows[0].key}-{rank}", launch=fellows[0].launch, rank=rank)
     rewound = _REWOUND.fullmatch(description.id or "")
-    progress = Progress(rewound_to=int(rewound[1]) if rewound else None)
+    progress = ReadingPlace(rewound_to=int(rewound[1]) if rewound else None)
     wandb.add_client(tx, run, client, msgspec.msgpack.encode(progress))
     return client
 

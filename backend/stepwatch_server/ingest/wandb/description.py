@@ -47,7 +47,7 @@ class Description(msgspec.Struct, rename="camel"):
     config: str | None = None
 
 
-class Settings:
+class ClientConfig:
     """A description's config."""
 
     def __init__(self, description: Description) -> None:
@@ -84,7 +84,7 @@ class Settings:
         return found | {"wandb": self._own.get("cli_version")}
 
 
-def edit_of(description: Description, settings: Settings, rank: int) -> Edit:
+def edit_of(description: Description, settings: ClientConfig, rank: int) -> Edit:
     """Our own client masks secrets on the node. W&B's does not."""
     masker = Masker()
     told = {"host": description.host, "git_commit": description.commit, "job_type": description.job_type}

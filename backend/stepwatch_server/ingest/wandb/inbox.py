@@ -23,7 +23,7 @@ from stepwatch_server.ingest.attempts import Sender
 from stepwatch_server.ingest.editing import Edit
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.ingest.wandb import clients, ending
-from stepwatch_server.ingest.wandb.lines import Chunk, Progress
+from stepwatch_server.ingest.wandb.lines import Chunk, ReadingPlace
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.store import runs, wandb
 from stepwatch_server.store.database import Database
@@ -200,7 +200,7 @@ class Inbox(Periodic):
             "launch": same[0].launch if same else f"wandb-sync-{first_logged or ''}",
             "rank": same[0].rank if same else 0,
             "first_logged": first_logged,
-            "progress": msgspec.msgpack.encode(Progress(machine_lines=sampled)),
+            "progress": msgspec.msgpack.encode(ReadingPlace(machine_lines=sampled)),
         }
 
         def save(tx: Transaction) -> None:

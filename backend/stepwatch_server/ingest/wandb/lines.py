@@ -33,7 +33,7 @@ _GPU_QUANTITIES = {
 }
 
 
-class Stretch(msgspec.Struct):
+class LineRange(msgspec.Struct):
     """Consecutive lines of one file."""
 
     offset: int = 0
@@ -47,29 +47,31 @@ class Stretch(msgspec.Struct):
         """Those that follow the file's first `count` lines."""
         return self.content[max(count - self.offset, 0) :]
 
-    def pieces(self) -> Iterator["Stretch"]:
+    def pieces(self) -> Iterator["LineRange"]:
         for first, end in media.stretches(map(len, self.content), _CHUNK_CHARACTERS):
-            yield Stretch(self.offset + first, self.content[first:end])
+            yield LineRange(self.offset + first, self.content[first:end])
 
 
 class Chunk(msgspec.Struct, omit_defaults=True):
     """What a client sent at once. This is a stored format."""
 
-    history: Stretch = msgspec.field(default_factory=Stretch)
-    machine: Stretch = msgspec.field(default_factory=Stretch)
-    console: Stretch = msgspec.field(default_factory=Stretch)
+    history: LineRange = msgspec.field(default_factory=LineRange)
+    machine: LineRange = msgspec.field(default_factory=LineRange)
+    console: LineRange = msgspec.field(default_factory=LineRange)
     summary: str = ""
     is_preempting: bool = False
 
     def pieces(self) -> list["Chunk"]:
-        *earlier, last = [*self.history.pieces()] or [Stretch()]
+        *earlier, last = [*self.history.pieces()] or [LineRange()]
         rest = msgspec.structs.replace(self, history=last)
         return [*map(Chunk, earlier), rest] if rest != Chunk() else []
 
     def with_secrets_masked(self) -> "Chunk":
         """The console and the summary. Text in the history is never kept."""
         masker = Masker()
-        console = Stretch(self.console.offset, [_masked_line(line, masker) for line in self.console.content])
+        console = LineRange(
+            self.console.offset, [_masked_line(line, masker) for line in self.console.content]
+        )
         values = object_in(self.summary) or {}
         plain = {
             name: value
@@ -83,7 +85,7 @@ class Chunk(msgspec.Struct, omit_defaults=True):
         return _time_in(object_in(self.history.content[0]) or {}) if self.history.content else None
 
 
-class Progress(msgspec.Struct):
+class ReadingPlace(msgspec.Struct):
     """How far one client's lines have been read, and what they leave to remember. This is a stored format."""
 
     history: History = msgspec.field(default_factory=History)
@@ -146,7 +148,7 @@ class Progress(msgspec.Struct):
                 logged.has_more |= len(kept) < len(row.metrics)
 
     def _machine_rows(
-        self, machine: Stretch, reached: list[tuple[float, int]], step_before: int | None
+        self, machine: LineRange, reached: list[tuple[float, int]], step_before: int | None
     ) -> list[Row]:
         """They have no step, and get the one that training had reached."""
         lines = [*filter(None, [self.early_sample]), *machine.after(self.machine_lines)]
@@ -163,7 +165,7 @@ class Progress(msgspec.Struct):
             for values in filter(None, map(object_in, lines))
         ]
 
-    def _console(self, console: Stretch) -> list[media.Lines]:
+    def _console(self, console: LineRange) -> list[media.Lines]:
         stamped = list(map(_unstamped, console.content))
         for number, (time, text) in list(enumerate(stamped, console.offset))[-_TAIL_LINES:]:
             self.tail[number] = time or self.logged_at, text[:_TAIL_LINE_LENGTH]

@@ -9,7 +9,7 @@ from stepwatch.limits import MAX_MEDIA_NAMES
 from stepwatch_server.errors import TooLarge
 from stepwatch_server.store import runs
 from stepwatch_server.store.points import catalog
-from stepwatch_server.store.points.catalog import Entry, Segment, SeriesKey
+from stepwatch_server.store.points.catalog import KnownSeries, Segment, SeriesKey
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.media import media_series as series
 from stepwatch_server.store.series import Selection, numbered
@@ -18,12 +18,15 @@ from stepwatch_server.store.transaction import Reader, Transaction
 Kind = Literal["samples", "histogram", "console"]
 
 
-def of_run(reader: Reader, run: Run, kind: Kind, name: str | None = None) -> list[Entry]:
+def of_run(reader: Reader, run: Run, kind: Kind, name: str | None = None) -> list[KnownSeries]:
     """In the order in which they first appeared."""
     query = select(series.c.pk, series.c.name, series.c.attempt_pk, series.c.rank, series.c.first_step)
     query = query.where(series.c.run_pk == run.pk, series.c.kind == kind).order_by(series.c.pk)
     rows = reader.execute(query if name is None else query.where(series.c.name == name))
-    return [Entry(pk, SeriesKey(name, attempt_pk, rank), first) for pk, name, attempt_pk, rank, first in rows]
+    return [
+        KnownSeries(pk, SeriesKey(name, attempt_pk, rank), first)
+        for pk, name, attempt_pk, rank, first in rows
+    ]
 
 
 def names(reader: Reader, run: Run, kind: Kind) -> list[str]:

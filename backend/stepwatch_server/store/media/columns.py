@@ -18,13 +18,13 @@ _NOT_THE_MODELS = re.compile(r"ref|reference|gold|target|expected|true|truth|pro
 _MODEL_ROLES = ("assistant", "model", "gpt", "ai")
 
 
-class Columns(NamedTuple):
+class SampleColumns(NamedTuple):
     prompt: str | None
     output: str | None
     reward: str | None
 
 
-def of(rows: Iterable[Sample]) -> Columns:
+def of(rows: Iterable[Sample]) -> SampleColumns:
     """By name, among the columns whose values are of the right type."""
     types: dict[str, type] = {}
     for row in rows:
@@ -33,14 +33,14 @@ def of(rows: Iterable[Sample]) -> Columns:
 
 
 @lru_cache(maxsize=256)
-def _by_name(types: tuple[tuple[str, type], ...]) -> Columns:
+def _by_name(types: tuple[tuple[str, type], ...]) -> SampleColumns:
     texts = [name for name, kind in types if kind in (str, list)]
     numbers = [name for name, kind in types if kind in (int, float)]
     own = [name for name in texts if not any(map(_NOT_THE_MODELS.fullmatch, _words(name)))]
     # TRL gives each reward function a column under its own name, beside the advantage.
     named = (name for word in ("reward", "advantage") for name in numbers if word in _words(name))
     reward = _best(numbers, _REWARDS) or next(named, None)
-    return Columns(_best(texts, _PROMPTS), _best(own, _OUTPUTS), reward)
+    return SampleColumns(_best(texts, _PROMPTS), _best(own, _OUTPUTS), reward)
 
 
 def _best(names: list[str], endings: tuple[str, ...]) -> str | None:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from stepwatch.media import Sample
 from stepwatch_server.store import runs
 from stepwatch_server.store.media import browsing, catalog, columns, samples
-from stepwatch_server.store.media.columns import Columns
+from stepwatch_server.store.media.columns import SampleColumns
 from stepwatch_server.store.points.catalog import current
 from stepwatch_server.store.points.columns import ALL_STEPS, StepRange
 from stepwatch_server.store.runs import Run
@@ -22,7 +22,7 @@ class Side(Struct):
 
 class Contrast(Struct):
     name: str
-    roles: Columns
+    roles: SampleColumns
     before: Side | None
     after: Side
 

@@ -10,13 +10,15 @@ from stepwatch_server.store.database import Database
 from stepwatch_server.store.media import catalog, histograms, payloads
 from stepwatch_server.store.media.catalog import Kind
 from stepwatch_server.store.schema import media
-from stepwatch_server.store.series import Origin
+from stepwatch_server.store.series import AttemptRank
 
 _TABLES = {"samples": media.samples, "histogram": media.histograms, "console": media.console}
 _ROWS_AT_ONCE = 32
 
 
-def items(db: Database, run_id: str, kind: Kind, name: str | None = None) -> Iterator[tuple[Origin, Item]]:
+def items(
+    db: Database, run_id: str, kind: Kind, name: str | None = None
+) -> Iterator[tuple[AttemptRank, Item]]:
     """Superseded ones too: by name, attempt and rank, and then by step or line."""
     table = _TABLES[kind]
     with db.read() as reader:
@@ -25,7 +27,7 @@ def items(db: Database, run_id: str, kind: Kind, name: str | None = None) -> Ite
         entries = catalog.of_run(reader, run, kind, name)
     order = table.c.end_line if kind == "console" else table.c.step
     for pk, key, _ in sorted(entries, key=lambda e: (e.key.name, number_of[e.key.attempt_pk], e.key.rank)):
-        origin = Origin(number_of[key.attempt_pk], key.rank)
+        origin = AttemptRank(number_of[key.attempt_pk], key.rank)
         own = select(table.c.pk).where(table.c.run_pk == run.pk, table.c.series_pk == pk)
         with db.read() as reader:
             pks = reader.execute(own.order_by(order, table.c.pk)).scalars().all()

@@ -16,7 +16,7 @@ from stepwatch_server.store.schema.media import histograms
 from stepwatch_server.store.transaction import Reader, Transaction
 
 
-class Packed(NamedTuple):
+class PackedHistogram(NamedTuple):
     """A histogram that is ready to be stored. The schema explains the fields."""
 
     step: int
@@ -26,11 +26,11 @@ class Packed(NamedTuple):
     payload: bytes
 
 
-def pack(bins: Bins, now: float) -> Packed:
+def pack(bins: Bins, now: float) -> PackedHistogram:
     spread = math.inf if bins.non_finite else bins.edges[-1] - bins.edges[0] if bins.edges else 0.0
     identity = hashlib.sha256(msgspec.msgpack.encode(bins)).digest()[:16]
     payload = payloads.pack([bins.edges, bins.counts, bins.non_finite])
-    return Packed(bins.step, now if bins.time is None else bins.time, identity, spread, payload)
+    return PackedHistogram(bins.step, now if bins.time is None else bins.time, identity, spread, payload)
 
 
 def unpack(name: str, step: int, time: float, payload: bytes) -> Bins:
@@ -38,7 +38,7 @@ def unpack(name: str, step: int, time: float, payload: bytes) -> Bins:
     return Bins(name, step, edges, counts, time, non_finite)
 
 
-def add(tx: Transaction, run: Run, key: SeriesKey, packed: Packed) -> bool:
+def add(tx: Transaction, run: Run, key: SeriesKey, packed: PackedHistogram) -> bool:
     """False if it was stored already."""
     series_pk = catalog.enter(tx, run, "histogram", key, packed.step)
     new = tx.insert(histograms).values(run_pk=run.pk, series_pk=series_pk, **packed._asdict())

@@ -20,7 +20,7 @@ class SeriesKey(NamedTuple):
     rank: int
 
 
-class Entry(NamedTuple):
+class KnownSeries(NamedTuple):
     pk: int
     key: SeriesKey
     first_step: int
@@ -29,7 +29,7 @@ class Entry(NamedTuple):
 class Segment(NamedTuple):
     """A stretch of one series."""
 
-    series: Entry
+    series: KnownSeries
     span: StepRange
 
 
@@ -51,14 +51,14 @@ _LOWER_FIRST_STEP = series.update().where(
 
 def of_run(
     reader: Reader, run: Run, names: Collection[str] | None = None, attempts: Sequence[Attempt] = ()
-) -> list[Entry]:
+) -> list[KnownSeries]:
     """In the order in which they first appeared. With `attempts`, enough for `current` to work on those."""
     return _select(reader, run, names, attempts, _all_ranks)
 
 
 def leading(
     reader: Reader, run: Run, names: Collection[str] | None = None, attempts: Sequence[Attempt] = ()
-) -> list[Entry]:
+) -> list[KnownSeries]:
     """The same for `on_rank`'s default: each attempt's lowest rank, with the earliest first step of any."""
     return _select(reader, run, names, attempts, _lowest_ranks)
 
@@ -69,7 +69,7 @@ def _select(
     names: Collection[str] | None,
     attempts: Sequence[Attempt],
     query: Callable[[bool, bool], "Select[Any]"],
-) -> list[Entry]:
+) -> list[KnownSeries]:
     values: dict[str, Any] = {"run_pk": run.pk, "names": list(names or ())}
     # In a crash loop, the last two attempts supersede all of nearly every other one.
     if earlier := {attempt.pk for attempt in attempts[:-2] if attempt.outlived_from is None}:
@@ -116,16 +116,16 @@ def _lowest_ranks(by_name: bool, without_dead: bool) -> "Select[Any]":
     return select(*columns).join_from(lowest, series, same).order_by(lowest.c.pk)
 
 
-def of_attempts(reader: Reader, run: Run, attempt_pks: Collection[int]) -> list[Entry]:
+def of_attempts(reader: Reader, run: Run, attempt_pks: Collection[int]) -> list[KnownSeries]:
     return _entries(reader.execute(_OF_RUN.where(series.c.attempt_pk.in_(attempt_pks)), {"run_pk": run.pk}))
 
 
-def added_since(reader: Reader, run: Run, after_pk: int) -> list[Entry]:
+def added_since(reader: Reader, run: Run, after_pk: int) -> list[KnownSeries]:
     """A run gains series only while it is locked, so their keys rise."""
     return _entries(reader.execute(_SINCE, {"run_pk": run.pk, "after_pk": after_pk}))
 
 
-def add(tx: Transaction, run: Run, first_steps: Mapping[SeriesKey, int]) -> list[Entry]:
+def add(tx: Transaction, run: Run, first_steps: Mapping[SeriesKey, int]) -> list[KnownSeries]:
     before = tx.execute(_LAST_PK).scalar_one()
     rows = [
         {"run_pk": run.pk, "name": name, "attempt_pk": attempt_pk, "rank": rank, "first_step": step}
@@ -133,20 +133,20 @@ def add(tx: Transaction, run: Run, first_steps: Mapping[SeriesKey, int]) -> list
     ]
     _ADD.run_for_each(tx.connection, rows)  # with RETURNING, this takes several times as long
     pks = [pk for run_pk, pk in tx.execute(_KEYS_AFTER, {"after_pk": before}).all() if run_pk == run.pk]
-    return [Entry(pk, key, step) for pk, (key, step) in zip(pks, first_steps.items(), strict=True)]
+    return [KnownSeries(pk, key, step) for pk, (key, step) in zip(pks, first_steps.items(), strict=True)]
 
 
-def _entries(rows: Iterable[Any]) -> list[Entry]:
-    return [Entry(pk, SeriesKey(name, attempt, rank), first) for pk, name, attempt, rank, first in rows]
+def _entries(rows: Iterable[Any]) -> list[KnownSeries]:
+    return [KnownSeries(pk, SeriesKey(name, attempt, rank), first) for pk, name, attempt, rank, first in rows]
 
 
-def move_first_steps(tx: Transaction, moved: Iterable[Entry]) -> None:
+def move_first_steps(tx: Transaction, moved: Iterable[KnownSeries]) -> None:
     """Only ever back."""
     rows = [{"series_pk": pk, "lower": first_step, "first_step": first_step} for pk, _, first_step in moved]
     tx.execute(_LOWER_FIRST_STEP, rows)
 
 
-def by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+def by_name(entries: Iterable[KnownSeries]) -> dict[str, list[KnownSeries]]:
     grouped = defaultdict(list)
     for entry in entries:
         grouped[entry.key.name].append(entry)
@@ -154,7 +154,7 @@ def by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 
 def current(
-    entries: list[Entry], attempts: list[Attempt], span: StepRange = ALL_STEPS, with_rivals: bool = True
+    entries: list[KnownSeries], attempts: list[Attempt], span: StepRange = ALL_STEPS, with_rivals: bool = True
 ) -> list[Segment]:
     """What is not superseded of one metric's series, on every rank: oldest attempt first, then by rank.
 
@@ -188,5 +188,5 @@ def on_rank(segments: list[Segment], rank: int | None) -> list[Segment]:
     """One metric's segments on `rank` or, by default, on the lowest rank that logs it in each attempt."""
     if rank is not None:
         return [segment for segment in segments if segment.series.key.rank == rank]
-    lowest: dict[int, Entry] = {}
+    lowest: dict[int, KnownSeries] = {}
     return [s for s in segments if lowest.setdefault(s.series.key.attempt_pk, s.series) is s.series]

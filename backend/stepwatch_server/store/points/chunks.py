@@ -21,7 +21,7 @@ _OUTLINE_BUCKET_POINTS = 1024  # a smaller chunk has no outline: it decodes quic
 _KEYS_PER_STATEMENT = 500
 
 
-class Summary(NamedTuple):
+class ChunkSummary(NamedTuple):
     pk: int
     first_step: int
     last_step: int
@@ -39,7 +39,7 @@ class Outlined(NamedTuple):
     outline_width: int
 
 
-class Packed(NamedTuple):
+class PackedChunk(NamedTuple):
     row: dict[str, Any]
     means: bytes | None
 
@@ -58,7 +58,7 @@ _IN_SPAN = (
     chunks.c.first_step <= bindparam("last"),
 )
 _SUMMARIES = (
-    select(*(chunks.c[name] for name in Summary._fields[:-1]), chunk_means.c.means)
+    select(*(chunks.c[name] for name in ChunkSummary._fields[:-1]), chunk_means.c.means)
     .outerjoin_from(chunks, chunk_means)
     .where(*_IN_SPAN, chunks.c.series_pk == bindparam("series_pk"))
 )
@@ -74,10 +74,10 @@ _AMONG = chunks.c.pk.in_(bindparam("pks", expanding=True))
 _PAYLOADS = select(chunks.c.pk, chunks.c.encoding, chunks.c.payload).where(_AMONG)
 
 
-def summaries(reader: Reader, run: Run, segment: Segment) -> list[Summary]:
+def summaries(reader: Reader, run: Run, segment: Segment) -> list[ChunkSummary]:
     """The chunks that touch the segment, oldest first."""
     bounds = {"run_pk": run.pk, "series_pk": segment.series.pk, **segment.span._asdict()}
-    return sorted(map(Summary._make, reader.execute(_SUMMARIES, bounds).all()))
+    return sorted(map(ChunkSummary._make, reader.execute(_SUMMARIES, bounds).all()))
 
 
 def extents(
@@ -110,7 +110,7 @@ def full_size(series_count: int) -> int:
     return min(_LARGEST_CHUNK, max(_SMALLEST_FULL_CHUNK, _POINTS_IN_MEMORY // max(series_count, 1)))
 
 
-def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[Packed]:
+def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[PackedChunk]:
     """Rows for `replace`. This is the slow part, so it is done before the transaction."""
     for start in range(0, len(points), size):
         chunk = points[start : start + size]
@@ -129,10 +129,10 @@ def pack(run: Run, series_pk: int, points: Points, size: int) -> Iterator[Packed
             "outline": codec.encode_outline(thin(chunk, width)) if width else None,
             "payload": codec.encode(chunk),
         }
-        yield Packed(row, means.of(chunk, width).tobytes() if width else None)
+        yield PackedChunk(row, means.of(chunk, width).tobytes() if width else None)
 
 
-def replace(tx: Transaction, old_pks: Collection[int], new: list[Packed]) -> None:
+def replace(tx: Transaction, old_pks: Collection[int], new: list[PackedChunk]) -> None:
     # Inserting first keeps SQLite from using a key again: keys give the order in which chunks were sealed.
     if not any(chunk.means for chunk in new):
         # Several times quicker than with RETURNING.

@@ -38,7 +38,7 @@ Origin = tuple[int, int]  # an attempt's key, and a rank
 Batches = tuple[int, int, int]  # a run's key, and its batches above one number and up to another
 
 
-class Entry(NamedTuple):
+class StoredBatch(NamedTuple):
     """One batch. Every row of its frames has a time."""
 
     attempt_pk: int
@@ -70,7 +70,7 @@ def read(
     span: StepRange = ALL_STEPS,
     after: int = 0,
     ranks: Collection[int] | None = None,
-) -> list[Entry]:
+) -> list[StoredBatch]:
     """The batches numbered above `after` that touch `span`, oldest first. Other ranks' may be left out."""
     if run.last_batch <= after or not run.journal_points:
         return []
@@ -81,7 +81,7 @@ def read(
     return [_entry(*row) for row in reader.execute(_READ_RANKS, bounds)]
 
 
-def read_ranges(reader: Reader, ranges: Collection[Batches]) -> dict[Batches, list[Entry]]:
+def read_ranges(reader: Reader, ranges: Collection[Batches]) -> dict[Batches, list[StoredBatch]]:
     """Of many runs in one query. None of them may have been sealed."""
     columns = journal.c.run_pk, journal.c.batch, *_READ.selected_columns
     bounds = " OR ".join(
@@ -96,10 +96,10 @@ def read_ranges(reader: Reader, ranges: Collection[Batches]) -> dict[Batches, li
     }
 
 
-def _entry(attempt_pk: int, rank: int, encoding: int, frames: bytes) -> Entry:
+def _entry(attempt_pk: int, rank: int, encoding: int, frames: bytes) -> StoredBatch:
     if encoding != _MSGPACK_FRAMES:
         raise DamagedData(f"the journal has encoding {encoding}, which this version does not know")
-    return Entry(attempt_pk, rank, _DECODER.decode(frames))
+    return StoredBatch(attempt_pk, rank, _DECODER.decode(frames))
 
 
 def count(reader: Reader, run: Run, through: int, origins: Sequence[Origin]) -> int:
@@ -119,7 +119,9 @@ def _among(run: Run, through: int, origins: Sequence[Origin]) -> ColumnElement[b
     )
 
 
-def by_series(entries: Iterable[Entry], names: Collection[str] | None = None) -> dict[SeriesKey, Points]:
+def by_series(
+    entries: Iterable[StoredBatch], names: Collection[str] | None = None
+) -> dict[SeriesKey, Points]:
     """Turn batches into series. Frames of one shape are joined first, as live batches are tiny."""
     shapes: dict[tuple[tuple[str, ...], int, int], list[tuple[int, Frame]]] = defaultdict(list)
     rows_before = 0

@@ -7,8 +7,8 @@ from itertools import groupby
 
 from stepwatch_server.store import runs
 from stepwatch_server.store.points import catalog, chunks, journal
-from stepwatch_server.store.points.catalog import Entry
-from stepwatch_server.store.points.chunks import Extent, Packed
+from stepwatch_server.store.points.catalog import KnownSeries
+from stepwatch_server.store.points.chunks import Extent, PackedChunk
 from stepwatch_server.store.points.columns import merge
 from stepwatch_server.store.points.journal import Origin
 from stepwatch_server.store.runs import Run
@@ -28,7 +28,7 @@ class Seal:
     batches: int = 0
     points: int = 0
     replaced: list[int] = field(default_factory=list)
-    rows: list[Packed] = field(default_factory=list)
+    rows: list[PackedChunk] = field(default_factory=list)
 
 
 def prepare(reader: Reader, run: Run, pause: Callable[[], None] = lambda: None) -> list[Seal]:
@@ -90,7 +90,7 @@ def commit(tx: Transaction, run: Run, part: Seal) -> bool:
     return True
 
 
-def _origin_of(entry: Entry) -> Origin:
+def _origin_of(entry: KnownSeries) -> Origin:
     return entry.key.attempt_pk, entry.key.rank
 
 

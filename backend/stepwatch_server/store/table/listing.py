@@ -16,7 +16,7 @@ from stepwatch_server.store.schema.table import descriptions
 from stepwatch_server.store.table import names, search
 from stepwatch_server.store.table.fields import HEALTH_RANK, OWN, STANDING, Field, Standing, own_or_indexed
 from stepwatch_server.store.table.names import among
-from stepwatch_server.store.table.search import Comparison, Condition
+from stepwatch_server.store.table.search import Condition, KeyTerm
 from stepwatch_server.store.transaction import Reader
 
 _NEWEST_FIRST = (-runs.c.created, -runs.c.pk)
@@ -60,11 +60,11 @@ class Listing:
 
     @property
     def needs_metrics(self) -> bool:
-        compares = any(isinstance(term, Comparison) for term in search.parse(self.search))
+        compares = any(isinstance(term, KeyTerm) for term in search.parse(self.search))
         return compares or (isinstance(by := self.sorted_by, Field) and by.kind != "config")
 
 
-class Page(NamedTuple):
+class RunPage(NamedTuple):
     runs: list[Run]
     next: str | None
 
@@ -119,7 +119,7 @@ def metrics_read(reader: Reader, wanted: Listing, columns: Collection[Field | st
     return {*named.values(), *search.compared_names(reader, wanted.search)}
 
 
-def page(reader: Reader, wanted: Listing, limit: int | None = None, cursor: str | None = None) -> Page:
+def page(reader: Reader, wanted: Listing, limit: int | None = None, cursor: str | None = None) -> RunPage:
     parts = _parts(reader, wanted)
     after = _decoded(cursor, wanted.sort, parts) if cursor else None
     width = len(runs.c)
@@ -137,7 +137,7 @@ def page(reader: Reader, wanted: Listing, limit: int | None = None, cursor: str 
         found += [(Run(*row[:width]), _Cursor(wanted.sort, number, list(row[width:]))) for row in rows]
     more = limit is not None and len(found) > limit
     found = found[:limit]
-    return Page([run for run, _ in found], _encoded(found[-1][1]) if more else None)
+    return RunPage([run for run, _ in found], _encoded(found[-1][1]) if more else None)
 
 
 def shown(reader: Reader, run_pks: Collection[int], *, with_config: bool) -> dict[int, Shown]:

@@ -55,7 +55,7 @@ _STANDING_OF_WORD = {"healthy": "ok"}
 _EXACT_INTEGERS = 2**53
 
 
-class Comparison(NamedTuple):
+class KeyTerm(NamedTuple):
     """With no value, `key=` asks that a run has the key, and `key!=` that it does not."""
 
     key: str
@@ -63,14 +63,14 @@ class Comparison(NamedTuple):
     value: str | None
 
 
-def parse(search: str) -> list[Comparison | str]:
-    terms: list[Comparison | str] = []
+def parse(search: str) -> list[KeyTerm | str]:
+    terms: list[KeyTerm | str] = []
     for term in _TERM.finditer(search):
         if term["word"]:
             terms.append(_unquoted(term["word"]))
         else:
             value = term["value"] and _unquoted(term["value"])
-            terms.append(Comparison(_unquoted(term["key"]), term["operator"].replace("==", "="), value))
+            terms.append(KeyTerm(_unquoted(term["key"]), term["operator"].replace("==", "="), value))
     if len(terms) > MAX_TERMS:
         raise InvalidInput(f"q: {len(terms)} terms is over the limit of {MAX_TERMS}")
     return terms
@@ -82,13 +82,13 @@ def conditions(reader: Reader, search: str) -> list[Condition]:
 
 def unknown_keys(reader: Reader, search: str) -> list[str]:
     """Those that no run has, which is the likely reason why a search finds nothing."""
-    keys = [term.key for term in parse(search) if isinstance(term, Comparison)]
+    keys = [term.key for term in parse(search) if isinstance(term, KeyTerm)]
     return [key for key in keys if key.lower() not in (*OWN, "tag") and not _meanings(reader, key)]
 
 
 def compared_names(reader: Reader, search: str) -> set[int]:
     """The keys of the names that its comparisons may read."""
-    keys = [term.key for term in parse(search) if isinstance(term, Comparison)]
+    keys = [term.key for term in parse(search) if isinstance(term, KeyTerm)]
     return {pk for key in keys for _, name_pks in _meanings(reader, key) for pk in name_pks}
 
 
@@ -113,7 +113,7 @@ def _described_with(text: str) -> Condition:
     return exists().where(descriptions.c.run_pk == runs.c.pk, words)
 
 
-def _comparison(reader: Reader, term: Comparison) -> Condition:
+def _comparison(reader: Reader, term: KeyTerm) -> Condition:
     """For each run, the first meaning of the key that it has decides."""
     if term.value is None and term.operator == "!=":
         return not_(_comparison(reader, term._replace(operator="=")))
@@ -150,7 +150,7 @@ def _meanings(reader: Reader, key: str) -> list[tuple[list[Field], list[int]]]:
     return [(fields, name_pks) for name_pks in (exact, respelled, endings) if name_pks]
 
 
-def _holds(term: Comparison, number: ColumnElement[Any] | None, text: ColumnElement[Any] | None) -> Condition:
+def _holds(term: KeyTerm, number: ColumnElement[Any] | None, text: ColumnElement[Any] | None) -> Condition:
     if term.value is None:
         return true()
     wanted = None if term.value.lower() in ("true", "false") else as_number(term.value)

@@ -10,7 +10,7 @@ from stepwatch.logs.formats.base import LineReader, is_comment
 from stepwatch.logs.formats.notebooks import is_notebook, read_notebook
 from stepwatch.logs.model import LogError, NotALog
 from stepwatch.logs.names import is_held_out, is_vital
-from stepwatch.logs.sink import Origin, Sink, quoted
+from stepwatch.logs.sink import Provenance, Sink, quoted
 from stepwatch.logs.values import float_of, number_of, parse_dict, parse_json, step_of, time_of
 
 _EXPORT_EXTRAS = {"time", "attempt", "rank"}
@@ -87,7 +87,7 @@ class _JsonReader(LineReader):
         else:
             self.records.flush()
             is_labelled = "attempt" in item or "rank" in item
-            origin = Origin.of(item.get("attempt", 1), item.get("rank", 0)) if is_labelled else None
+            origin = Provenance.of(item.get("attempt", 1), item.get("rank", 0)) if is_labelled else None
             self.sink.add(step, metrics, None if time is None else time_of(time, earliest=0), origin=origin)
         return True
 

@@ -56,7 +56,7 @@ class Counter(NamedTuple):
 
 
 @dataclass
-class Line:
+class NumbersLine:
     counters: dict[str, Counter] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
     unnamed: list[Counter] = field(default_factory=list)  # as in "[2, 100] loss" and "100 | loss"
@@ -65,11 +65,14 @@ class Line:
     stray_words: int = 0  # words that name no number
 
 
-def parse_line(text: str, step_key: str | None = None) -> Line | None:
+def parse_line(text: str, step_key: str | None = None) -> NumbersLine | None:
     """None for an error, source code, and a line that recalls an earlier step. A bar's values are stale."""
     if len(text) > _MAX_LENGTH or _ERROR_OR_CODE.search(text):
         return None
-    line, text = Line(), unicodedata.normalize("NFC", text)  # an accent that stands apart would end a name
+    line, text = (
+        NumbersLine(),
+        unicodedata.normalize("NFC", text),
+    )  # an accent that stands apart would end a name
     if "<" in text:
         text = _PROGRESS_BAR.split(text)[-1]  # a print may follow a bar on its line
     if bar := _KERAS_BAR.match(text):
@@ -88,7 +91,7 @@ def parse_line(text: str, step_key: str | None = None) -> Line | None:
 
 
 class _Scan:
-    def __init__(self, line: Line, step_key: str | None) -> None:
+    def __init__(self, line: NumbersLine, step_key: str | None) -> None:
         self._line = line
         self._step_key = step_key
         self._section = ""  # "val" after "Val:", which holds for every name
@@ -96,7 +99,7 @@ class _Scan:
         self._step_name = ""
         self._follows_epoch = False
 
-    def through(self, text: str) -> Line | None:
+    def through(self, text: str) -> NumbersLine | None:
         end = 0
         for value in _VALUE.finditer(text):
             gap, end = text[end : value.start()], value.end()

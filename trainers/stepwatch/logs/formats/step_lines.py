@@ -3,7 +3,7 @@
 import math
 from collections import OrderedDict, deque
 
-from stepwatch.logs.formats.named_numbers import Counter, Line, parse_line
+from stepwatch.logs.formats.named_numbers import Counter, NumbersLine, parse_line
 from stepwatch.logs.names import is_outcome
 from stepwatch.logs.records import Records
 from stepwatch.logs.sink import Sink
@@ -25,7 +25,7 @@ class StepLines:
         self.has_outcomes = False
         self._sink = sink
         self.records = Records(sink, is_added=True)
-        self._held: deque[tuple[int, Line, bool]] = deque(maxlen=_MAX_HELD_LINES)
+        self._held: deque[tuple[int, NumbersLine, bool]] = deque(maxlen=_MAX_HELD_LINES)
         self._sightings: dict[_Shape, list[tuple[int, ...]]] = {}
         self._regular: set[_Shape] = set()
         self._guessed: set[tuple[str, ...]] = set()  # the names in lines whose counters had none
@@ -66,7 +66,7 @@ class StepLines:
         if not self._sink.options.discovered:
             self._release()
 
-    def _name_counters(self, line: Line) -> bool:
+    def _name_counters(self, line: NumbersLine) -> bool:
         """Where no step is named, the last unnamed counter is the step, and one before it the epoch."""
         if line.counters or not line.unnamed or not _has_outcome(line):
             return False
@@ -79,7 +79,7 @@ class StepLines:
         line.counters = counters
         return True
 
-    def _place(self, line: Line) -> bool:
+    def _place(self, line: NumbersLine) -> bool:
         """Gives the line the counters of its heading. False unless it may hold metrics."""
         if not line.metrics:
             if line.counters and line.stray_words <= 1:
@@ -95,7 +95,7 @@ class StepLines:
         line.counters = self._heading
         return bool(self._heading or self.is_sure) and _has_outcome(line) and not line.stray_words
 
-    def _is_regular(self, line: Line, is_doubtful: bool) -> bool:
+    def _is_regular(self, line: NumbersLine, is_doubtful: bool) -> bool:
         shape = _shape_of(line)
         if shape in self._regular or not line.counters:
             return shape in self._regular
@@ -126,7 +126,7 @@ class StepLines:
                 self._add(line)
         self._sink.line = now
 
-    def _add(self, line: Line) -> None:
+    def _add(self, line: NumbersLine) -> None:
         if self._is_another_ranks(line):
             return
         counters = line.counters
@@ -141,7 +141,7 @@ class StepLines:
         fields = {**line.metrics, **{name: counter.value for name, counter in counters.items()}}
         self.records.add(fields if line.time is None else {**fields, "timestamp": line.time})
 
-    def _is_another_ranks(self, line: Line) -> bool:
+    def _is_another_ranks(self, line: NumbersLine) -> bool:
         """Every rank may print the line, with its own speed. One copy counts, and any that shows a NaN."""
         outcomes = [
             value for name, value in line.metrics.items() if is_outcome(name)
@@ -164,14 +164,14 @@ class StepLines:
         return False
 
 
-def _has_outcome(line: Line) -> bool:
+def _has_outcome(line: NumbersLine) -> bool:
     return any(map(is_outcome, line.metrics))
 
 
-def _is_telling(line: Line) -> bool:
+def _is_telling(line: NumbersLine) -> bool:
     """Enough to be believed the first time: it reports an outcome, and is not a sentence."""
     return _has_outcome(line) and line.stray_words <= 2
 
 
-def _shape_of(line: Line) -> _Shape:
+def _shape_of(line: NumbersLine) -> _Shape:
     return tuple(line.counters), tuple(line.metrics)
