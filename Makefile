@@ -3,6 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TORCH := 2.13.0
+# One more than two cores, since tests often wait on a server.
+WORKERS ?= 3
+
+# Tests start hundreds of processes, and without cached bytecode each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-long lint format bench screenshot recordings migration pins
 
@@ -10,10 +15,10 @@ run: $(VENV)/.server  ## Serve the dashboard with demo runs; ARGS replaces --dem
 	$(BIN)/stepwatch serve $(or $(ARGS),--demo)
 
 test: $(VENV)/.dev  ## The quick suite; ARGS goes to pytest
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
 test-long: $(VENV)/.dev  ## Every scenario on three seeds, and the long fault suite
-	$(BIN)/pytest -n auto --maxprocesses 4 -m long --timeout 3600 $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) -m long --timeout 3600 $(ARGS)
 
 lint: $(VENV)/.dev node_modules/.package-lock.json
 	$(BIN)/ruff check
@@ -31,6 +36,7 @@ bench: $(VENV)/.dev  ## Stepwatch beside its peers; ARGS picks the measures
 
 screenshot: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.screenshot
+	TUTORIAL_PICTURES=docs/tutorial $(BIN)/pytest -m long tests/browser/test_tutorial.py
 
 recordings: $(VENV)/.dev
 	$(BIN)/python -m stepwatch.demo.record
