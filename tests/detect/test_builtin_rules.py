@@ -83,6 +83,7 @@ def test_an_overflow_is_announced_and_then_explained():
     assert (early.severity, early.step) == ("warning", 90)
     assert (overflow.severity, overflow.step, overflow.onset_step) == ("critical", 180, 89)
     assert [signal.metric for signal in overflow.signals][:2] == ["kl/max_log_ratio", "grad_norm"]
+    assert overflow.signals[0].movement == "rose"
     assert "88.7" in overflow.message
 
 

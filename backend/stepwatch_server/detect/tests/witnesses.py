@@ -68,7 +68,8 @@ def signals_around(onset: int, run: RunView, firing: Sequence[Finding]) -> tuple
     for finding in firing:
         track, evidence = run.by_metric.get(finding.metric or ""), finding.evidence
         if track and track.count and "baseline" in evidence and finding.onset_step > track.blocks.steps[0]:
-            rose = evidence["value"] >= evidence["baseline"]
+            # The limit is where it would be over. The baseline may be a bound that it has yet to reach.
+            rose = evidence["value"] >= evidence["limit"]
             moved.append(Signal(track.metric, track.role, finding.onset_step, "rose" if rose else "fell"))
     earliest: dict[str | None, Signal] = {}
     for signal in sorted(moved, key=lambda signal: (signal.step, signal.metric)):
