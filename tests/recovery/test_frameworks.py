@@ -26,6 +26,7 @@ def test_the_k3_overflow_is_rolled_back_and_cured(start, slack, tmp_path):
     program = [*STEPWATCH, "train", "grpo-k3-overflow"]
     job = start(program, "--recover", 2, TMPDIR=str(tmp_path)).wait()
     recovery = job.recovered(slack)
+    assert job.log_path.read_text().count("Stop requested by rule kl_overflow") == 1
     resumed_from = Path(recovery["checkpoint"]["path"])
     assert recovery["checkpoint"]["step"] < recovery["onset_step"]
     assert recovery["notes"] == ["Recovery 1: bounded_k3 is now True, kl_dtype is now float32"]

@@ -37,6 +37,7 @@ class Control:
         self.checkpoints_asked = 0
         self.checkpoints_done = 0
         self.notices = notices
+        self.is_quiet = False  # a wrapper leaves the telling to a client inside
         self.together = Together(self, "together")
         self._seen: set[object] = set()
         self._stop_id: object = None
@@ -48,7 +49,7 @@ class Control:
     def receive(self, requests: list[dict[str, Any]]) -> None:
         """The server repeats its open requests in every reply; each counts once. One that is gone is void."""
         if self.stop and not self.stop_heeded and all(fields["id"] != self._stop_id for fields in requests):
-            say("the request to stop has been withdrawn")
+            self._say("the request to stop has been withdrawn")
             self._seen -= {
                 self._stop_id,
                 *(fields["id"] for fields in requests if fields["action"] == "stop"),
@@ -60,7 +61,7 @@ class Control:
             self._seen.add(fields["id"])
             by, reason = fields.get("by") or "someone", fields.get("reason") or ""
             request = Request(fields["action"], by, reason, bool(fields.get("broken")))
-            say("".join(character if character.isprintable() else " " for character in str(request)))
+            self._say(str(request))
             if request.action == "stop":
                 if self.stop is None or request.broken > self.stop.broken:
                     self.stop, self._stop_id = request, fields["id"]
@@ -70,6 +71,10 @@ class Control:
             if self._callbacks:
                 # On a thread of their own: a callback that saves for minutes must not hold up heartbeats.
                 threading.Thread(target=self._call_back, args=(request,), daemon=True).start()
+
+    def _say(self, text: str) -> None:
+        if not self.is_quiet:
+            say("".join(character if character.isprintable() else " " for character in text))
 
     def _call_back(self, request: Request) -> None:
         for callback in self._callbacks:

@@ -149,7 +149,7 @@ class Supervisor:
 
     def _hear_clients(self) -> None:
         for report in self._inbox.take():
-            self._has_client = True
+            self._has_client = self.run._control.is_quiet = True
             if report.launch not in self._launches:  # a launcher inside has restarted its workers
                 self._launches.add(report.launch)
                 self.run._move_to(report.launch, self._told or Ending("stopped"))
