@@ -10,6 +10,7 @@ from stepwatch.client.notices import Notices
 from tests.support.client import (
     ask,
     attempts,
+    cli,
     points,
     run_script,
     start_script,
@@ -115,6 +116,24 @@ def test_eight_tasks_make_one_run_and_one_alert_that_names_the_rank(live, tmp_pa
     assert points(live, run_id, "only_here") == [(1, 7.0)]
     (alert,) = wait_for(lambda: live.alerts(run_id))
     assert "rank 3" in alert["message"].lower()
+
+
+def test_a_checkpoint_from_a_rank_that_is_heard_only_after_rank_0_has_ended_begins_no_attempt(
+    server, tmp_path
+):
+    source = """
+        import sys, stepwatch
+        with stepwatch.init(id=sys.argv[1], gpu_metrics=False) as run:
+            run.log({"loss": 1.0}, step=1)
+            run.checkpoint(f"shard-{run.rank}")
+    """
+    run_id = new_id()
+    run_script(tmp_path, source, run_id, RANK=0, STEPWATCH_URL=server.url, STEPWATCH_LAUNCH="both")
+    run_script(tmp_path, source, run_id, RANK=1, STEPWATCH_LAUNCH="both")
+    cli("sync", "--url", server.url)
+
+    assert [attempt["ranks"] for attempt in attempts(server, run_id)] == [[0, 1]]
+    assert server.get(f"/runs/{run_id}")["status"] == "finished"
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver", "fork"])

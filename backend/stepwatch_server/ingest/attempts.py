@@ -45,7 +45,7 @@ def attempt_of(locked: LockedRun, sender: Sender, is_history: bool = False) -> A
         count += 1
         launch = f"{key}{_RELAUNCH}{count}"
         ranks = locked.live.ranks[attempt.pk]
-        # An event does not say which rank it is from, but the time of its launch does.
+        # The first clients' events do not say which rank they are from, but the time of their launch does.
         rank = next(
             (one for one in ranks.values() if one.launch_time == sender.launch_time), ranks.get(sender.rank)
         )

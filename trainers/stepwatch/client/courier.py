@@ -66,7 +66,7 @@ class Courier:
 
     def call(self, contact: Contact) -> Reply | None:
         """Get the server's news with nothing to deliver."""
-        body = {**self._origin.attempt_fields(), "rank": self._origin.rank}
+        body = self._origin.attempt_fields()
         route, body = ("heartbeat", body) if contact == "heartbeat" else ("points", {**body, "rows": []})
         try:
             return self._request(lambda: self._transport.request("POST", f"{self._path}/{route}", body))

@@ -64,8 +64,7 @@ class Recorder(lane.Lane):
         return faults
 
     def add_update(self, fields: dict[str, object]) -> None:
-        origin = self.spool.origin
-        body = {**fields, **origin.attempt_fields(), "rank": origin.rank}
+        body = fields | self.spool.origin.attempt_fields()
         self._add_message(_Message(Kind.UPDATE, json.dumps(body).encode()))
 
     def add_event(self, kind: str, step: int, text: str, **more: object) -> None:

@@ -48,8 +48,9 @@ class SpoolHeader(msgspec.Struct, frozen=True):
     launch_time: float | None = None
 
     def attempt_fields(self) -> dict[str, object]:
-        """What tells the server which attempt a request belongs to."""
-        return {} if self.launch is None else {"launch": self.launch, "launch_time": self.launch_time}
+        """What tells the server which attempt a request belongs to. A launch's time is its rank's own."""
+        launch = {} if self.launch is None else {"launch": self.launch, "launch_time": self.launch_time}
+        return {**launch, "rank": self.rank}
 
 
 class Record(NamedTuple):
