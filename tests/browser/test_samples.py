@@ -36,6 +36,7 @@ def test_samples_follow_the_run_and_can_be_stepped_sorted_searched_and_read_in_f
     button(page, "reward").click()
     expect(rewards).to_have_text(["2", "0.5", "-1", "NaN"])
     page.get_by_label("Search this step").fill("NEEDLE")
+    expect(outputs).to_have_count(1)
     expect(outputs.locator("mark")).to_have_text(["needle"])
 
     outputs.click()
