@@ -23,6 +23,10 @@ class Node:
         body = {**self._standing, **self._sender, "number": self.number, **told}
         return self.project.call("POST", f"/runs/{self.run}/recoveries", body)
 
+    def beat(self):
+        sender = {**self._sender, "rank": self._standing["rank"]}
+        return self.project.call("POST", f"/runs/{self.run}/heartbeat", sender)
+
     def log(self, rows):
         """With a checkpoint every ten steps. Gives the requests."""
         for step in (step for step, _ in rows if step % 10 == 0):

@@ -43,6 +43,22 @@ def test_nodes_get_one_decision_and_a_webhook_gets_the_cost(each_server, slack):
     project.clean_up()
 
 
+def test_a_node_that_is_slow_to_relaunch_is_not_taken_for_a_second_job(project):
+    quick = Node(project)
+    slow = Node(project, quick.run, rank=1)
+    quick.beat(), slow.beat()
+    quick.fail()
+    slow.end()
+    assert quick.end()["order"] == "relaunch"
+    quick.launch()
+    quick.beat()
+
+    assert not slow.beat().get("warnings")
+    [incident] = project.listed("incidents", run=quick.run)
+    assert not incident["owed"]
+    assert [alert["rule"] for alert in project.listed("alerts", run=quick.run)] == ["nonfinite"]
+
+
 def test_with_no_good_checkpoint_left_it_gives_up_and_pages(project, slack):
     node = Node(project)
     node.fail()

@@ -114,6 +114,10 @@ def _decide(locked: LockedRun, job: Job, recovery: Recovery, proposed: list[Chec
         where = "on disk" if len(job.wrappers) == 1 else "that every node can see"
         decisions.end(tx, run, recovery, "gave_up", f"no good checkpoint is left {where}")
         return
+    # A slower node's last heartbeat would otherwise pass for a second job beside the relaunch.
+    for attempt in locked.live.attempts:
+        if attempt.pk == job.foremost.attempt_pk and not attempt.ending:
+            locked.change_attempt(attempt, ending="stopped")
     recoveries.change(
         tx,
         run,
