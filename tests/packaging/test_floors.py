@@ -49,5 +49,5 @@ def test_the_lowest_allowed_versions_work(tmp_path, start_server, database_url):
     assert len(server.series("old", "loss")["steps"]) == 50
     assert json.loads(run(stepwatch, "check", "--json", events))["metrics"]["loss"]["count"] == 3
     assert b"imported" in run(stepwatch, "runs")
-    for path in ("/", "/metrics", "/api/v1/openapi.json", "/api/v1/runs?sort=-metric:loss&limit=1"):
+    for path in ("/", "/metrics", "/openapi.json", "/api/v1/runs?sort=-metric:loss&limit=1"):
         assert server.api.get(server.url + path).is_success, path
