@@ -31,6 +31,8 @@ with stepwatch.init(gpu_metrics=False) as run:
         if step % 10 == 0 and step <= 120 and rank == 0:
             torch.save({"step": step, "weights": model.state_dict()}, path := f"{launch.number}-{step}.pt")
             run.checkpoint(path)
+            if step == 20:
+                run.last_good_checkpoint()  # sends it now: at this pace, rank 1's NaN could arrive first
         if run.stop_together():
             break
 distributed.destroy_process_group()
