@@ -5,32 +5,26 @@ from functools import partial
 from math import inf
 from typing import ClassVar, get_args
 
-from stepwatch_server.detect.condition import Diagnosis, Factor, Judgement, Positive, Samples, Share
-from stepwatch_server.detect.finding import Finding
+from stepwatch_server.detect.condition import Diagnosis, Factor, Samples, Share
 from stepwatch_server.detect.liveness_rules import LIVENESS_RULES, LivenessCondition
 from stepwatch_server.detect.roles import LOSS_ROLES, Q_ROLES, REWARD_ROLES
 from stepwatch_server.detect.rules import circumstances as when
 from stepwatch_server.detect.rules import limits, returns, words
 from stepwatch_server.detect.rules.nonfinite import NonFinite
-from stepwatch_server.detect.rules.overflow import began_in_a_loss, judge_overflow, overflow_limit
-from stepwatch_server.detect.rules.rows import Level, Row, RowRule
+from stepwatch_server.detect.rules.overflow import KlOverflow
+from stepwatch_server.detect.rules.rows import TREND, Level, Row, RowRule
 from stepwatch_server.detect.rules.support import BoundsMismatch
 from stepwatch_server.detect.tests.excess import ZERO, Bound, Runaway
 from stepwatch_server.detect.tests.reading import DOWN, UP
 from stepwatch_server.detect.tests.shift import Shift
-from stepwatch_server.detect.tracks.track import RECENT, Track
-from stepwatch_server.detect.tracks.view import RunView
 
 # Strengths, in deviations. The best stretch is the luckiest of many, so chance alone gives about three.
 _LIKELY, _CLEAR, _CERTAIN = 4, 6, 8
 # Shares of the run.
 _A_MOMENT, _A_WHILE, _LONG, _MUCH = 0.005, 0.03, 0.1, 0.3
-_TREND = 3  # samples: a spike that heals is on its way down by its third
 _ESTABLISHED = 20  # samples for which a level must have held not to be a lucky streak
 
 _ENTROPY = ("entropy", "negated_entropy")
-_LLM = when.in_profile("llm_rl")
-_SUPERVISED = when.in_profile("supervised")
 _VALUE_BASED = when.in_profile("value_based")
 
 
@@ -46,7 +40,7 @@ class Divergence(RowRule, frozen=True, kw_only=True, tag="divergence"):
 
     def rows(self) -> Sequence[Row]:
         lasting = partial(Level, samples=self.samples, share=_A_MOMENT)
-        smooth = partial(lasting, samples=min(_TREND, self.samples))
+        smooth = partial(lasting, samples=min(TREND, self.samples))
         loss, q, rl_loss = self.loss_factor, self.q_factor, self.rl_loss_factor
         raised, far = (1 + loss) / 2, 30 * loss
         growth = (when.reward_has_grown,)
@@ -79,9 +73,7 @@ class Divergence(RowRule, frozen=True, kw_only=True, tag="divergence"):
             ),
             Row(("loss",), Runaway(), words.LOSS, (smooth(far, share=0),), only=when.should_fall),
             Row(("loss",), Runaway(), words.LOSS_SPIKE, warn=(Level(far),), only=when.should_fall),
-            Row(
-                Q_ROLES, Bound(returns.q_limit_by_config, "reward bound"), words.Q_BOUND, (Level(1, _TREND),)
-            ),
+            Row(Q_ROLES, Bound(returns.q_limit_by_config, "reward bound"), words.Q_BOUND, (Level(1, TREND),)),
             Row(
                 Q_ROLES,
                 Runaway(floor=limits.small_q),
@@ -110,68 +102,6 @@ class Divergence(RowRule, frozen=True, kw_only=True, tag="divergence"):
                 unless=in_part,
             ),
         )
-
-
-class KlOverflow(RowRule, frozen=True, kw_only=True, tag="kl_overflow"):
-    """KL overflows into the gradients, is huge or stays high"""
-
-    needs: ClassVar = "Log a KL or the largest log-ratio (stepwatch.probes.k3 gives both), and grad_norm."
-
-    # Lasting levels that are critical. A fifth of each warns.
-    reference_kl: Positive = 5.0  # per token: half of the usual cap
-    update_kl: Positive = 1.5  # trust regions aim at 0.01 to 0.05
-    mismatch_kl: Positive = 0.5  # a fifth is the level at which verl warns
-    log_ratio_share: Share = 0.5  # of the dtype's limit
-    samples: Samples = 6
-
-    def rows(self) -> Sequence[Row]:
-        near = (Level(self.log_ratio_share),)
-        return (
-            # KL to the reference starts at 0, so any rise is manyfold: it must be large as well.
-            *self._rows_for("reference_kl", self.reference_kl, words.REFERENCE_KL, 0.5),
-            *self._rows_for("update_kl", self.update_kl, words.UPDATE_KL, 0.2),
-            *self._rows_for("mismatch_kl", self.mismatch_kl, words.MISMATCH_KL, 0.2),
-            Row(("max_log_ratio",), Bound(overflow_limit, "exp() overflows"), words.OVERFLOW_NEAR, warn=near),
-        )
-
-    def _rows_for(self, role: str, level: float, text: Diagnosis, if_sudden: float) -> Sequence[Row]:
-        lasting = partial(Level, samples=self.samples)
-        huge = partial(Level, samples=min(2, self.samples), share=1, at_most=min(_TREND, self.samples))
-        limit = limits.kl_limit(level)
-        page = (
-            lasting(1, unless=(_SUPERVISED, when.kl_pays_off)),
-            lasting(if_sudden, unless=(_SUPERVISED, when.kl_pays_off), witnesses=2),
-            lasting(if_sudden, unless=(when.rose_gradually,)),
-            huge(10, unless=(_SUPERVISED,)),  # a VAE's or a distillation's KL is large by nature
-            huge(100),
-        )
-        spikes = (Level(10, 4, unless=(_SUPERVISED,)),)
-        return (
-            Row((role,), Bound(limit, "critical if it lasts"), text, page, (lasting(0.2),)),
-            Row((role,), Bound(limit, "", density=4 / RECENT), words.KL_SPIKES, spikes),
-            Row((role,), Bound(limit, ""), words.KL_SPIKE, warn=(Level(1),)),
-            Row((role,), Bound(limits.kl_limit(-level), ""), words.KL_NEGATIVE, warn=(lasting(0.2),)),
-        )
-
-    def applies_to(self, role: str | None) -> bool:
-        return role == "grad_norm" or super().applies_to(role)
-
-    def judge(self, track: Track, run: RunView) -> Judgement:
-        if track.role == "grad_norm":
-            return judge_overflow(track, run, self.log_ratio_share)
-        return super().judge(track, run)
-
-    def has_recovered(self, track: Track, run: RunView, finding: Finding) -> bool:
-        if track.role == "grad_norm":
-            return not track.nonfinite_among(RECENT // 2)
-        if track.role == "max_log_ratio" and abs(overflow_limit(track, run)) > abs(
-            finding.evidence["baseline"]
-        ):
-            return True  # the run has moved to a wider dtype
-        return super().has_recovered(track, run, finding)
-
-    def is_withdrawn(self, track: Track, run: RunView) -> bool:
-        return track.role == "grad_norm" and began_in_a_loss(track, run)
 
 
 class GradientExplosion(RowRule, frozen=True, kw_only=True, tag="gradient_explosion"):
@@ -250,7 +180,7 @@ class RewardCollapse(RowRule, frozen=True, kw_only=True, tag="reward_collapse"):
         alone = (when.has_better_measure, when.is_still_exploring)
         # An agent learning from scratch opens with dips and lucky streaks, so it must have earned its peak.
         learned = partial(lasting, settled=_ESTABLISHED, earned=_LIKELY, unless=alone)
-        pretrained = partial(lasting, settled=_TREND, unless=(*alone, when.is_an_agent))
+        pretrained = partial(lasting, settled=TREND, unless=(*alone, when.is_an_agent))
         page = (
             # A greedy policy flips with small changes of Q, so DQN and its kin often forget for a while.
             learned((1 + nearly_all) / 2, unless=(*alone, _VALUE_BASED)),

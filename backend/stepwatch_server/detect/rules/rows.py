@@ -16,6 +16,8 @@ from stepwatch_server.detect.tracks.view import RunView
 
 Excuse = Callable[[Track, RunView], bool]
 
+TREND = 3  # samples: a spike that heals is on its way down by its third
+
 
 class Level(NamedTuple):
     """What a reading must reach, in every part."""
