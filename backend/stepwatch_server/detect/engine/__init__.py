@@ -336,13 +336,14 @@ class Engine:
     def _look_for_blame(self) -> None:
         """What one rank has just reported may show that another is alone in its trouble."""
         builtin = (monitor for monitor in self._monitors if isinstance(monitor, BuiltinMonitor))
-        if unblamed := [m.track for m in builtin if m.lacks_rank or m.track.nonfinite_streak]:
-            self._look_at(unblamed)
+        if unblamed := {id(m.track): m.track for m in builtin if m.lacks_rank or m.track.nonfinite_streak}:
+            self._look_at(list(unblamed.values()))
 
     def _look_at(self, due: list[Track]) -> None:
-        tracks = {id(track): track for track in due + [monitor.track for monitor in self._waiting]}
-        self._waiting = []
-        for track in sorted(tracks.values(), key=_BY_SERIES):
+        if self._waiting:
+            due = list({id(one): one for one in due + [m.track for m in self._waiting]}.values())
+            self._waiting = []
+        for track in sorted(due, key=_BY_SERIES):
             for monitor in self._by_track.get(id(track), ()):
                 if track.stands_out or monitor.state.pending or monitor.state.episode is not None:
                     self._look(monitor)

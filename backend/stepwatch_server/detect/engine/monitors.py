@@ -138,6 +138,9 @@ class BuiltinMonitor(Monitor):
     def look(self, name_rank: bool) -> None:
         state, track = self.state, self.track
         judgement = self.detector.judge(track, self._run)
+        if judgement is None and state.episode is None and not state.is_edited:  # nearly always
+            state.waiting = state.pending = False
+            return
         verdict = judgement if isinstance(judgement, Verdict) else None
         state.waiting, state.pending = judgement == "waiting", isinstance(judgement, str)
         if state.is_edited:

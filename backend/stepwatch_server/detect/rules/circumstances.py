@@ -172,6 +172,8 @@ def task_rewards(run: RunView) -> list[Track]:
 
 
 def measures_the_task(track: Track, run: RunView) -> bool:
+    if track.role == "reward_component":
+        return is_task_reward(track.metric) and bool(track.count)
     return any(track is task for task in task_rewards(run))
 
 

@@ -35,7 +35,7 @@ class Runaway(NamedTuple):
         if usual is None:
             return None
         baseline = copysign(max(usual, self.floor(track)), track.last or 1)
-        return _beyond(track, baseline, size, self.bad, min(size, 1.5), _MOSTLY)
+        return _beyond(track, baseline, size, self.bad, 1.5, _MOSTLY)
 
 
 class Bound(NamedTuple):
@@ -54,22 +54,23 @@ class Bound(NamedTuple):
 
     def read(self, track: Track, run: RunView, size: float, strength: float = 0.0) -> Reading | None:
         limit = self.limit_for(track, run)
-        return _beyond(track, limit, size, self.bad, min(size, 1), self.density) if limit else None
+        return _beyond(track, limit, size, self.bad, 1, self.density) if limit else None
 
 
 ZERO = Bound(1e-300, "", DOWN, density=1)
 
 
+def _past(baseline: float, factor: float, bad: int) -> Callable[[float], bool]:
+    if bad == UP:
+        return lambda value: value / baseline > factor
+    return lambda value: abs(value / baseline) < 1 / factor
+
+
 def _beyond(
     track: Track, baseline: float, size: float, bad: int, leaves_at: float, density: float
 ) -> Reading | None:
-    def past(factor: float) -> Callable[[float], bool]:
-        if bad == UP:
-            return lambda value: value / baseline > factor
-        return lambda value: abs(value / baseline) < 1 / factor
-
-    is_out = past(size)
-    if not is_out(track.last):
+    is_out = _past(baseline, size, bad)
+    if not is_out(track.values[-1]):
         return None
     samples, _ = _spell(track, is_out, density)
     latest = list(filter(is_out, track.values[-RECENT:]))[-samples:]
@@ -82,7 +83,7 @@ def _beyond(
         size=reached,
         strength=_surprise(track, is_out, samples),
         samples=samples,
-        onset=_spell(track, past(leaves_at), density)[1],
+        onset=_spell(track, _past(baseline, min(size, leaves_at), bad), density)[1],
         recovery=baseline * (0.8 * size if size <= leaves_at else sqrt(size)) ** bad,
         settled=track.count - samples,
     )

@@ -38,7 +38,8 @@ def trailing(values: Sequence[float], holds: Callable[[float], bool]) -> int:
 
 def _within_reach(level: float, levels: Sequence[float], share_of_a_block: float) -> bool:
     """Whether a mean is like these blocks' means. That of a part of a block scatters more."""
-    low, high = min(levels), max(levels)
+    ordered = sorted(levels)  # quicker than min() and max()
+    low, high = ordered[0], ordered[-1]
     margin = (high - low) * (1.5 / sqrt(share_of_a_block) - 1) / 2
     return low - margin <= level <= high + margin
 
@@ -164,7 +165,7 @@ class Track(msgspec.Struct):
             part = self._close_part()
         elif is_calm:
             return False
-        if self.count >= self.eager_until and self.count > _LATELY:
+        if self.count >= self.eager_until and self.count > _LATELY and not (is_calm and self.count % _EAGER):
             ordered = part if len(part) == len(self.values) else sorted(self.values)
             low, high = ordered[_SPIKES], ordered[-_SPIKES - 1]
             self.calm_low, self.calm_high = 2 * low - high, 2 * high - low
@@ -248,19 +249,21 @@ class Track(msgspec.Struct):
 
     def _close_part(self) -> list[float]:
         """Gives its samples, sorted."""
-        blocks, size = self.blocks, self.blocks.part_size
-        part, lately = self.values[-size:], blocks.means[-_LATELY:]
-        level = sum(part) / size
+        blocks, values, steps, count = self.blocks, self.values, self.steps, self.count
+        size = blocks.part_size
+        part, lately = values[-size:], blocks.means[-_LATELY:]
+        level = middle = sum(part) / size
         if lately and not _within_reach(level, lately, size / blocks.size):
-            self.watchful_until = self.count + _EAGER * blocks.size
-        part.sort()
-        middle = (part[size // 2 - 1] + part[size // 2]) / 2  # its size is 1, or even
-        has_grown = blocks.add_part(self.steps[-size], level, middle)
+            self.watchful_until = count + _EAGER * blocks.size
+        if size > 1:
+            part.sort()
+            middle = (part[size // 2 - 1] + part[size // 2]) / 2  # its size is even
+        has_grown = blocks.add_part(steps[-size], level, middle)
         known = len(blocks.steps)
-        is_routine = has_grown and known % (known // _LATELY + 1) == 0
-        self.stands_out |= is_routine or self.count <= self.watchful_until
-        del self.values[:-RECENT], self.steps[:-RECENT]
-        self.next_part = self.count + blocks.part_size
+        if count <= self.watchful_until or (has_grown and known % (known // _LATELY + 1) == 0):
+            self.stands_out = True
+        del values[:-RECENT], steps[:-RECENT]
+        self.next_part = count + blocks.part_size
         return part
 
     def _add_nonfinite(self, step: int, value: float) -> None:
