@@ -33,6 +33,8 @@ _STEPWATCH_ONLY: dict[str, Callable[[], Figures]] = {
     "fleet-replicas": partial(fleet.measure, fleet.Shape(200, 10, replicas=2)),
     "cluster": partial(fleet.measure, fleet.Shape(1000, 2)),
     "cluster-replicas": partial(fleet.measure, fleet.Shape(1000, 2, replicas=2)),
+    "under-way": partial(fleet.measure, fleet.Shape(1000, 2, history=1000)),
+    "under-way-replicas": partial(fleet.measure, fleet.Shape(1000, 2, replicas=2, history=1000)),
     "pages": pages.beside_others,
     "edits": pages.after_an_edit,
     "restarts": pages.after_a_restart,
@@ -46,8 +48,8 @@ _STEPWATCH_ONLY: dict[str, Callable[[], Figures]] = {
     "recovery": recovery.measure,
 }
 _MEASURES = ("footprint", "ingest", "loop", "viewed", "chart", "chart10", "means", *_STEPWATCH_ONLY)
-# The others repeat within themselves.
-_REPEATED = ("ingest", "loop", "viewed", "fleet", "fleet-replicas", "cluster", "cluster-replicas", "replicas")
+# The others repeat within themselves, or take minutes.
+_REPEATED = ("ingest", "loop", "viewed", "fleet", "fleet-replicas", "replicas")
 
 # Figure -> tracker -> one value per repeat.
 Results = dict[str, dict[str, list[float]]]

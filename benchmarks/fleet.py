@@ -23,6 +23,7 @@ from benchmarks.trackers.stepwatch import serve
 from benchmarks.trial import Figures, percentile
 from stepwatch import wire
 from stepwatch.client.sender import contact_seconds
+from stepwatch.client.transport import Transport
 from tests.support.postgres import Postgres
 
 _FIRST_FAILURE = 20
@@ -36,6 +37,7 @@ class Shape(NamedTuple):
     steps_per_second: int
     seconds: int = 90
     replicas: int = 0  # on PostgreSQL; 0 is one server on SQLite
+    history: int = 0  # steps that each run has logged before the clock starts
 
     @property
     def steps(self) -> int:
@@ -96,6 +98,7 @@ class Fleet:
 
     async def _trainer(self, index: int) -> None:
         name, rate, total = f"run-{index:04}", self._shape.steps_per_second, self._shape.steps
+        history = self._shape.history
         connection = await Connection.open(self._urls[index % len(self._urls)])
         start = self._start + random.Random(index).random()
         bad_step = (_FIRST_FAILURE + _FAILURE_GAP * index) * rate
@@ -112,8 +115,8 @@ class Fleet:
             due = min(int((time.time() - start) * rate) + 1, total)
             rows = [
                 wire.Row(
-                    step,
-                    _metrics(step + 5 * index, name in self.went_bad and step >= bad_step),
+                    history + step,
+                    _metrics(history + step + 5 * index, name in self.went_bad and step >= bad_step),
                     start + step / rate,
                 )
                 for step in range(sent, due)
@@ -178,6 +181,13 @@ def _metrics(place: int, is_bad: bool) -> dict[str, float]:
     return {**metrics, "loss": math.nan, "grad_norm": math.nan} if is_bad else metrics
 
 
+def _send_history(urls: Sequence[str], shape: Shape) -> None:
+    servers = [Transport(url, timeout=600) for url in urls]
+    for index in range(shape.runs if shape.history else 0):
+        rows = (wire.Row(step, _metrics(step + 5 * index, False)) for step in range(shape.history))
+        servers[index % len(servers)].send_batch(f"run-{index:04}", wire.Batch(wire.frames_of(rows)))
+
+
 def measure(shape: Shape) -> Figures:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -191,7 +201,9 @@ def measure(shape: Shape) -> Figures:
             stack.enter_context(serve(folder, db, STEPWATCH_SLACK_WEBHOOK=channel.url))
             for _ in range(shape.replicas or 1)
         ]
-        fleet = Fleet([served.url for served in servers], shape)
+        urls = [served.url for served in servers]
+        _send_history(urls, shape)
+        fleet = Fleet(urls, shape)
         cpu_before, started = sum(cpu_seconds(served.pid) for served in servers), time.time()
         asyncio.run(fleet.run())
         seconds = time.time() - started
@@ -211,13 +223,14 @@ def measure(shape: Shape) -> Figures:
         "the servers' load (cores)": load,
     }
     label = f"{shape.runs:,} live runs" + (f" on {shape.replicas} replicas" if shape.replicas else "")
+    label += f" from step {shape.history:,}" if shape.history else ""
     return {f"{label}: {name}": [value] for name, value in figures.items()}
 
 
 def _check_stored(url: str, fleet: Fleet, shape: Shape) -> None:
     for run in fetch_json(f"{url}/api/v1/runs")["runs"]:
         lines = fetch(f"{url}/api/v1/runs/{run['id']}/export").splitlines()
-        if [json.loads(line)["step"] for line in lines] != list(range(shape.steps)):
+        if [json.loads(line)["step"] for line in lines] != list(range(shape.history + shape.steps)):
             raise AssertionError(f"{run['id']} was not stored as it was logged")
         if (run["health"] == "critical") != (run["id"] in fleet.went_bad):
             raise AssertionError(f"{run['id']} is {run['health']}")

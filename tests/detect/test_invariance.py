@@ -73,3 +73,10 @@ def test_a_run_that_abruptly_loses_all_that_it_learned_pages(seed):
     at = 150 + 10 * seed
     run = rows(400, {"episode_return": switch(at, RETURNS, 20.0)}, seed, noise=0.25)
     assert paging(run) == {"reward_collapse"}
+
+
+def test_a_reward_that_is_only_noise_seldom_warns_and_never_pages():
+    verdicts = [judge(rows(400, {"reward": 0.6, "kl": 0.02}, seed, noise=0.1)) for seed in range(200)]
+
+    assert not [finding for found in verdicts for finding in found if finding.severity == "critical"]
+    assert sum(map(bool, verdicts)) <= 4

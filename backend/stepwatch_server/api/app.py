@@ -32,6 +32,7 @@ from stepwatch_server.api.routes import (
     views,
 )
 from stepwatch_server.api.services import Services
+from stepwatch_server.api.shortcut import Shortcut
 from stepwatch_server.api.stream import EventHub
 from stepwatch_server.ingest.service import Ingest
 from stepwatch_server.ingest.siblings import SiblingWatch
@@ -99,6 +100,7 @@ def create_app(settings: ServerSettings, db: Database) -> FastAPI:
     openapi.install(app)
     pages.install(app)
     explain_failures(app)
+    app.add_middleware(Shortcut, services=services)
     app.add_middleware(BodyReader)
     access.install(app, settings, db)
     return app

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from stepwatch import wire
 from stepwatch_server.api.body_limits import BodyLimit, limit_for
-from stepwatch_server.api.replies import problem, status_of
+from stepwatch_server.api.replies import reply_to
 from stepwatch_server.errors import Busy, InvalidInput, StepwatchError, TooLarge
 
 BUDGET_BYTES = 384 * 1024 * 1024
@@ -74,7 +74,7 @@ class BodyReader:
                 return
             except StepwatchError as error:
                 share.release()
-                await problem(status_of(error), str(error))(scope, receive, send)
+                await reply_to(error)(scope, receive, send)
                 return
 
             async def receive_again() -> Message:

@@ -71,6 +71,12 @@ def status_of(error: errors.StepwatchError) -> int:
     return next((code for kind, code in _STATUS_OF.items() if isinstance(error, kind)), 500)
 
 
+def reply_to(error: errors.StepwatchError) -> JSONResponse:
+    if (status := status_of(error)) == 500:
+        log.error("%s", error)
+    return problem(status, str(error))
+
+
 def problem(status: int, detail: str) -> JSONResponse:
     # The detail may quote the caller's text, which need not be valid Unicode.
     body = {"detail": detail.encode(errors="backslashreplace").decode()}
@@ -80,9 +86,7 @@ def problem(status: int, detail: str) -> JSONResponse:
 def explain_failures(app: FastAPI) -> None:
     @app.exception_handler(errors.StepwatchError)
     async def known_failure(_: Request, error: errors.StepwatchError) -> JSONResponse:
-        if (status := status_of(error)) == 500:
-            log.error("%s", error)
-        return problem(status, str(error))
+        return reply_to(error)
 
     @app.exception_handler(RequestValidationError)
     async def invalid_request(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -23,6 +23,8 @@ from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Transaction
 
 _TICK_SECONDS = 1.0
+# With hundreds of runs it ticks less often, to stay within this share. Its limits are minutes.
+_SHARE_OF_A_CORE, _SLOWEST_TICKS = 0.015, 3
 _BLACKOUT_SECONDS = 15  # a longer gap between ticks means that this machine was frozen or asleep
 _ACTIVE_SECONDS = 5
 _WANDB_LOST_AFTER = 90  # its client's keep-alives are 30 s apart, and its retries after an outage up to 60 s
@@ -40,7 +42,8 @@ class _Ruling(NamedTuple):
 
 class Clock(Periodic):
     def __init__(self, db: Database, rulebook: RuleBook, cadence: Cadence, lost_after: float) -> None:
-        super().__init__("clock", min(_TICK_SECONDS, lost_after / 4), self.tick)
+        self._quickest = min(_TICK_SECONDS, lost_after / 4)
+        super().__init__("clock", self._quickest, self.tick)
         self._db = db
         self._rulebook = rulebook
         self._cadence = cadence
@@ -58,11 +61,14 @@ class Clock(Periodic):
         if writable_since is None:
             # With every trainer gone, nothing else would find out that the database is back.
             self._db.probe().result()
+        began = time.thread_time()
         try:
             self._look(now)
         except Unavailable:
             self._listening_since = now
             raise
+        rest = min((time.thread_time() - began) / _SHARE_OF_A_CORE, _SLOWEST_TICKS * self._quickest)
+        self._interval = max(self._quickest, rest)
 
     def _look(self, now: float) -> None:
         with self._db.read() as reader:

@@ -22,7 +22,6 @@ INLINE_REPLAY_POINTS = 50_000
 # So is a run that calls for one with every batch: beyond a burst, this many points a second are allowed.
 _INLINE_REPLAY_RATE = 10_000
 _INLINE_REPLAY_BURST_SECONDS = 20
-_CROWD = 8  # and any run while this many others wait, as when a rule's edit concerns them all
 _NOT_REPLAYED = (*LIVENESS_NAMES, trainer_alerts.RULE)
 
 
@@ -137,7 +136,7 @@ def _claim_inline_replay(locked: LockedRun) -> bool:
     paid_off = max(live.replays_paid_off, now) + run.point_count / _INLINE_REPLAY_RATE
     if (
         run.replay_due
-        or locked.runs_waiting >= _CROWD
+        or locked.is_crowded  # as when a rule's edit concerns them all
         or run.point_count > INLINE_REPLAY_POINTS
         or paid_off > now + _INLINE_REPLAY_BURST_SECONDS
     ):

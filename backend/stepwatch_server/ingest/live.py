@@ -69,7 +69,7 @@ class LockedRun:
     live: LiveRun
     now: float
     rulebook: RuleBook
-    runs_waiting: int  # for the writing thread
+    is_crowded: bool  # many other runs wait for the writing thread
 
     @cached_property
     def rules(self) -> RuleSet:
@@ -146,7 +146,7 @@ class LiveRuns:
             if len(self._by_pk) > _CAPACITY:
                 self._by_pk.popitem(last=False)
         self._by_pk.move_to_end(run.pk)
-        return LockedRun(tx, run, live, now, self._rulebook, self._writer.runs_waiting)
+        return LockedRun(tx, run, live, now, self._rulebook, self._writer.is_crowded)
 
     def forget(self, run: Run) -> None:
         self._by_pk.pop(run.pk, None)

@@ -3,8 +3,7 @@
 Its work on each execution takes ten times as long as SQLite's, and was a third of a large fleet's load.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Dialect, Insert, Select, TextClause, Update
@@ -25,16 +24,15 @@ class _Compiled(NamedTuple):
         return bound if self.order is None else list(map(bound.__getitem__, self.order))
 
 
-@contextmanager
-def _cursor(connection: Connection, sql: str) -> Iterator[Any]:
-    """The driver's, inside the connection's transaction, with errors as SQLAlchemy raises them."""
+def _cursor(connection: Connection) -> Any:
+    """The driver's, inside the connection's transaction."""
     if not connection.in_transaction():
         connection.begin()
-    dialect = connection.dialect
-    try:
-        yield connection.connection.cursor()
-    except dialect.loaded_dbapi.Error as error:
-        raise DBAPIError.instance(sql, None, error, dialect.loaded_dbapi.Error, dialect=dialect) from error
+    return connection.connection.cursor()
+
+
+def _as_sqlalchemy_raises(error: Exception, sql: str, dialect: Dialect) -> Exception:
+    return DBAPIError.instance(sql, None, error, dialect.loaded_dbapi.Error, dialect=dialect)
 
 
 class Prepared:
@@ -47,17 +45,24 @@ class Prepared:
 
     def run(self, connection: Connection, values: Mapping[str, Any]) -> list[list[Any]]:
         """Gives its rows, if it has any."""
-        compiled = self._for(connection.dialect, values)
-        with _cursor(connection, compiled.sql) as cursor:
+        dialect = connection.dialect
+        compiled = self._for(dialect, values)
+        try:
+            cursor = _cursor(connection)
             cursor.execute(compiled.sql, compiled.bind(values))
-            return self._rows(cursor, connection.dialect) if cursor.description else []
+            return self._rows(cursor, dialect) if cursor.description else []
+        except dialect.loaded_dbapi.Error as error:
+            raise _as_sqlalchemy_raises(error, compiled.sql, dialect) from error
 
     def run_for_each(self, connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
         """All must have the same keys."""
         if rows:
-            compiled = self._for(connection.dialect, rows[0])
-            with _cursor(connection, compiled.sql) as cursor:
-                cursor.executemany(compiled.sql, list(map(compiled.bind, rows)))
+            dialect = connection.dialect
+            compiled = self._for(dialect, rows[0])
+            try:
+                _cursor(connection).executemany(compiled.sql, list(map(compiled.bind, rows)))
+            except dialect.loaded_dbapi.Error as error:
+                raise _as_sqlalchemy_raises(error, compiled.sql, dialect) from error
 
     def _for(self, dialect: Dialect, values: Mapping[str, Any]) -> _Compiled:
         key = (dialect.name, *values)

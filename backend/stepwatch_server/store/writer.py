@@ -30,6 +30,7 @@ MAX_QUEUED_BYTES = 128 * 1024 * 1024
 _SMALL_BYTES = 256 * 1024
 _MAX_GROUP = 32  # enough to share a sync; each job of a group waits for all the others
 _GROUP_SECONDS = 0.03  # after which no lane gets a second job in the group
+_CROWD = 8
 _MOST_INTERLUDES = 32
 # Other threads' slow work takes the GIL for a slice, and then rests until the writer is idle, or this long.
 _SLICE_SECONDS = 0.005
@@ -105,8 +106,9 @@ class Writer:
         return len(self._lanes)
 
     @property
-    def runs_waiting(self) -> int:
-        return self._lanes.ready
+    def is_crowded(self) -> bool:
+        """Whether so many runs wait that work which can be put off should be."""
+        return self._lanes.ready >= _CROWD
 
     def is_in_interlude(self, lane: str) -> bool:
         return self._lanes.is_held(lane)

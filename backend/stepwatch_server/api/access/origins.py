@@ -1,6 +1,7 @@
 """Keeps other websites from using a browser's reach: its place on the network, or its cookie."""
 
 import ipaddress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -8,6 +9,7 @@ from starlette.datastructures import Headers
 from stepwatch_server.settings import ServerSettings
 
 
+@lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

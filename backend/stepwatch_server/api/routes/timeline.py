@@ -86,7 +86,7 @@ def add_request(run_id: RunId, body: RequestBody, app: App, caller: Caller) -> E
             raise Conflict(f"the run has ended ({run.status}), so nothing would hear the request")
         return events.request(tx, run, body.action, caller.name, body.reason, time.time())
 
-    return EventReply.of(app.db.write(ask, run_id=run_id), "asked")
+    return EventReply.of(app.db.write(ask, run_id=run_id, urgent=True), "asked")
 
 
 @router.get("/runs/{run_id}/timeline")

@@ -195,8 +195,13 @@ class RewardCollapse(RowRule, frozen=True, kw_only=True, tag="reward_collapse"):
             pretrained(most * 2 / 3, strength=_CLEAR, witnesses=1),
             brief(most, unless=(when.is_an_agent,)),
         )
-        setback = partial(lasting, most * 2 / 3, strength=_LIKELY)
-        warn = (setback(settled=_ESTABLISHED), setback(settled=_ESTABLISHED // 2, unless=(when.is_an_agent,)))
+        # A flat reward has no gain, so any dip loses all of it, and only the dip's strength counts.
+        setback = partial(lasting, most * 2 / 3, strength=_CLEAR, settled=_ESTABLISHED)
+        warn = (
+            setback(strength=_LIKELY, earned=_LIKELY),
+            setback(),
+            setback(settled=_ESTABLISHED // 2, unless=(when.is_an_agent,)),
+        )
         return (
             Row(REWARD_ROLES, Shift(DOWN, "gain", label="peak"), words.REWARD_COLLAPSE, page),
             Row(REWARD_ROLES, Shift(DOWN, "gain", label="peak"), words.REWARD_SETBACK, warn=warn),

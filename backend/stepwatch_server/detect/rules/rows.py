@@ -68,7 +68,8 @@ class Row(NamedTuple):
         if any(excuse(track, run) for excuse in self.unless):
             return None
         readings: dict[float, Reading | None] = {self.least[0]: at_least}
-        judgement: Judgement = None
+        # A reading that stands out of the noise keeps the series looked at, whatever it lacks.
+        judgement: Judgement = "pending" if 0 < self.least[1] <= at_least.strength else None
         for index, level in enumerate((*self.page, *self.warn)):
             if level.size not in readings:
                 readings[level.size] = self.test.read(track, run, level.size)

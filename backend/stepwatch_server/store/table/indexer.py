@@ -48,8 +48,9 @@ class Indexer(Periodic):
         self._failed_at: dict[int, float] = {}
 
     def sweep(self) -> None:
-        self._work_off(descriptions.missing, _describe)
-        self._work_off(summaries.to_recount, partial(self._summarise, most_recounted=math.inf))
+        summarise = partial(self._summarise, most_recounted=math.inf)
+        self._work_off(descriptions.missing, _describe, gives_way=True)
+        self._work_off(summaries.to_recount, summarise, gives_way=True)
 
     @contextmanager
     def read(
@@ -136,13 +137,16 @@ class Indexer(Periodic):
         register_ahead(self._db, update.by_metric)
         return lambda tx, _: summaries.save(tx, update)
 
-    def _work_off(self, find: Callable[[Reader], Sequence[Run]], step: _Step) -> None:
+    def _work_off(
+        self, find: Callable[[Reader], Sequence[Run]], step: _Step, gives_way: bool = False
+    ) -> None:
+        """Work that nobody waits for gives way to a crowd of batches, after one round."""
         deadline = time.monotonic() + _SWEEP_SECONDS
         rested = time.monotonic() - _REST_AFTER_FAILURE
         with self._db.read() as reader:
             due = [run for run in find(reader) if self._failed_at.get(run.pk, -math.inf) < rested]
         for start in range(0, len(due), _RUNS_AT_ONCE):
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or (start and gives_way and self._db.writer.is_crowded):
                 return
             written = []
             for run in due[start : start + _RUNS_AT_ONCE]:
