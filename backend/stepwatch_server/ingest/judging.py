@@ -44,8 +44,6 @@ def judge_newest(locked: LockedRun, added: Appended, findings: list[Finding], re
     elif run.replay_due:
         _note_news(locked, added.span.first)
     lifecycle.record(tx, run, findings, now)
-    if run.last_batch == 1:
-        locked.save_engines()  # so that it is known which rules have seen the journal
     if engines.newest.can_judge:
         _note_reach(locked, True)
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from stepwatch_server.alerts.rulebook import RuleBook
 from stepwatch_server.detect.engine import RunContext
 from stepwatch_server.detect.rules import RuleSet
-from stepwatch_server.ingest import judging, replay, sealer
+from stepwatch_server.ingest import judging, replay
 from stepwatch_server.ingest.engines import Replayed
 from stepwatch_server.ingest.live import LiveRuns
 from stepwatch_server.ingest.sealer import Sealer
 from stepwatch_server.ingest.upkeep import SWEEP_SECONDS, Upkeep
 from stepwatch_server.store import runs
 from stepwatch_server.store.database import Database
-from stepwatch_server.store.points import journal
+from stepwatch_server.store.points import journal, seal
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.transaction import Reader, Transaction
 from stepwatch_server.store.writer import Interlude, Work
@@ -47,10 +47,10 @@ class Replayer(Upkeep):
         with self._db.read() as reader:
             run = runs.find(reader, run_id)
         # Batches that arrive from now on must stay in the journal, so the sealer's sweeps pass over this run.
-        if run and sealer.is_long(run):
+        if run and seal.is_due(run):
             self._sealer.work_on(run_id)
         started = time.time()
-        with self._db.read() as reader:
+        with self._db.read(gives_way=True) as reader:
             if not (run := runs.find(reader, run_id)) or not run.replay_due:
                 return
             rules = self._rulebook.current(reader)
@@ -95,22 +95,15 @@ class Replayer(Upkeep):
         return None
 
     def _catch_up(self, basis: _Basis, replayed: Replayed, newest_pk: int) -> Work[None]:
-        with self._db.read() as reader:
+        with self._db.read(gives_way=True) as reader:
             run = runs.find(reader, basis.run.id)
             if run is None or not replay.only_grew(run, basis.run):
                 return lambda _: None
-            _feed_since(reader, run, basis.run, replayed, newest_pk, self._db.writer.giving_way())
+            _feed_since(reader, run, basis.run, replayed, newest_pk)
         return partial(self._commit, basis, [replayed], run)
 
 
-def _feed_since(
-    reader: Reader,
-    run: Run,
-    seen: Run,
-    replayed: Replayed,
-    newest_pk: int,
-    pause: Callable[[], None] | None = None,
-) -> None:
+def _feed_since(reader: Reader, run: Run, seen: Run, replayed: Replayed, newest_pk: int) -> None:
     for entry in journal.read(reader, run, after=seen.last_batch):
         if entry.attempt_pk == newest_pk:
-            replayed.engine.feed(entry.frames, entry.rank, pause)
+            replayed.engine.feed(entry.frames, entry.rank, reader.pause)

@@ -12,20 +12,11 @@ from stepwatch_server.store.database import Database
 from stepwatch_server.store.points import seal
 from stepwatch_server.store.points.seal import Seal
 from stepwatch_server.store.runs import Run
-from stepwatch_server.store.table import names
+from stepwatch_server.store.table import summaries
 from stepwatch_server.store.transaction import Reader, Transaction
 
-# Every chart reads the journal whole, so it is kept short.
-SEAL_POINTS = 150_000
-_SEAL_BATCHES = 256
 _IDLE_SECONDS = 60
 _POINTS_PER_SERIES = 8  # a seal costs by the series, and a job of many ranks has a great many
-
-
-def is_long(run: Run, times: int = 1) -> bool:
-    """Whether its journal is due to be sealed, so many times over."""
-    batches = run.last_batch - run.sealed_batch
-    return batches >= times * _SEAL_BATCHES or run.journal_points >= times * SEAL_POINTS
 
 
 class Sealer(Upkeep):
@@ -35,7 +26,7 @@ class Sealer(Upkeep):
 
     def _due(self, reader: Reader, now: float) -> list[Run]:
         idle_since = now - _IDLE_SECONDS
-        due = runs.due_for_sealing(reader, _SEAL_BATCHES, SEAL_POINTS, idle_since)
+        due = runs.due_for_sealing(reader, seal.DUE_BATCHES, seal.DUE_POINTS, idle_since)
         return [
             run for run in due if run.status != "running" or run.last_seen < idle_since or self._is_ripe(run)
         ]
@@ -43,16 +34,17 @@ class Sealer(Upkeep):
     def _is_ripe(self, run: Run) -> bool:
         # The replica that takes a run's batches goes first. Any other would have to judge them all again.
         if (series := self._live.series_count(run)) is None:
-            return is_long(run, 2)
+            return seal.is_due(run, 2)
         return run.journal_points >= _POINTS_PER_SERIES * series
 
     def work_on(self, run_id: str) -> None:
         with self._one_at_a_time:
-            with self._db.read() as reader:
+            with self._db.read(gives_way=True) as reader:
                 run = runs.find(reader, run_id)
-                parts = seal.prepare(reader, run, self._db.writer.giving_way()) if run else []
+                parts = seal.prepare(reader, run) if run else []
             for part in parts:
-                names.register_ahead(self._db, part.carried.by_metric if part.carried else ())
+                if part.carried:
+                    part.carried = summaries.with_keys(self._db, part.carried)
                 self._db.write(partial(self._commit, part), run_id=run_id)
 
     def keep_up_with(self, run_id: str) -> None:

@@ -243,8 +243,9 @@ class Ingest:
             judging.judge_rival(locked, attempt, added, findings)
         else:
             judging.judge_history(locked, added, findings)
-        if judged:
-            locked.save_engines()  # so that nobody has to feed it again
+        # So that nobody has to feed a large batch again, and it is known which rules have seen the journal.
+        if judged or run.last_batch == 1:
+            locked.save_engines()
         if run.status == "finished":
             status.review_finish(tx, run, locked.rules, locked.now)
         return self._receipt(locked, attempt)._replace(stored=added.points)

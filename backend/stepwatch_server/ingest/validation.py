@@ -2,10 +2,12 @@
 
 import json
 import math
+import sys
 from typing import Annotated, Any, NoReturn
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from stepwatch import limits
 from stepwatch.wire import Batch, Frame, Row, frames_of
@@ -102,6 +104,8 @@ def checked(batch: Batch) -> Batch:
     _check_counts(len(batch.frames), sum(len(frame.names) for frame in batch.frames))
     for index, frame in enumerate(batch.frames):
         _check_frame(f"frames[{index}]", frame)
+    # The run's catalogue and its rules keep these, and need only one copy.
+    batch.frames = [replace(frame, names=tuple(map(sys.intern, frame.names))) for frame in batch.frames]
     if any(frame.positions for frame in batch.frames):
         _check_positions(batch.frames)
     return batch

@@ -64,11 +64,14 @@ class Database:
         return has_just_failed or (self.reserve is not None and self.reserve.is_disk_full)
 
     @contextmanager
-    def read(self) -> Iterator[Reader]:
-        """A snapshot. Keep it short: while it is open, SQLite cannot trim its write-ahead log."""
+    def read(self, *, gives_way: bool = False) -> Iterator[Reader]:
+        """A snapshot. Keep it short: while it is open, SQLite cannot trim its write-ahead log.
+
+        Slow work that nobody waits for `gives_way` to the writing thread.
+        """
         try:
             with self._reading.connect() as connection:
-                yield Reader(connection)
+                yield Reader(connection, self.writer.giving_way() if gives_way else None)
         except OUTAGES as error:
             raise outage(error) from None
         except PoolTimeout:

@@ -35,12 +35,12 @@ def read(reader: Reader, run: Run, segments: Sequence[Segment], window: StepRang
     decoded = chunks.load(reader, [pk for pks in sealed.values() for pk in pks])
     names = {segment.series.key.name for segment in segments}
     ranks = {segment.series.key.rank for segment in segments}
-    unsealed = journal.by_series(journal.read(reader, run, window, ranks=ranks), names)
+    unsealed = journal.by_series(journal.read(reader, run, window, ranks=ranks), names, reader.paced)
     return [
         merge([*(decoded[pk] for pk in sealed[series.pk]), unsealed.get(series.key, NO_POINTS)])
         .within(window)
         .within(span)
-        for series, span in segments
+        for series, span in reader.paced(segments)
     ]
 
 

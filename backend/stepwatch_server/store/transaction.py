@@ -1,21 +1,36 @@
 """What the store's functions are handed, so that their callers need not know SQLAlchemy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from stepwatch_server.store.changes import Change, Kind
 
+T = TypeVar("T")
+Pacing = Callable[[Iterable[Any]], Iterable[Any]]  # `Reader.paced`
+
 _PAGES_RELEASED_AT_ONCE = 8192
+
+
+def _pausing(items: Iterable[T], pause: Callable[[], None]) -> Iterator[T]:
+    for item in items:
+        pause()
+        yield item
 
 
 class Reader:
     """A consistent view of the database."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, pause: Callable[[], None] | None = None) -> None:
         self.connection = connection
         self.execute = connection.execute
+        self.pause = pause  # for work in the background to call often
+
+    def paced(self, items: Iterable[T]) -> Iterable[T]:
+        """For a loop that may be long, so that in the background it gives way to the writing thread."""
+        return items if self.pause is None else _pausing(items, self.pause)
 
     @property
     def is_postgres(self) -> bool:

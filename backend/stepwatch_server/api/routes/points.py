@@ -13,9 +13,9 @@ from stepwatch_server.api.openapi import inlined_schema
 from stepwatch_server.api.replies import TrustedJSON
 from stepwatch_server.api.services import App, Services
 from stepwatch_server.ingest import validation
-from stepwatch_server.ingest.sealer import SEAL_POINTS
 from stepwatch_server.ingest.service import Receipt
 from stepwatch_server.store.events import Action
+from stepwatch_server.store.points import seal
 from stepwatch_server.store.runs import Status
 
 router = APIRouter(tags=["Ingest"])
@@ -79,7 +79,7 @@ async def add_points(run_id: RunId, request: Request, app: App, offset: ClockOff
     parse = validation.batch_from_columns if columnar else validation.batch_from_json
     batch = parse(body) if len(body) < _PARSE_INLINE_BYTES else await run_in_threadpool(parse, body)
     receipt = await wrap_future(app.ingest.add_batch(run_id, batch, offset))
-    if receipt.stored >= SEAL_POINTS:
+    if receipt.stored >= seal.DUE_POINTS:
         await run_in_threadpool(app.ingest.sealer.keep_up_with, run_id)
     return _reply(receipt, run_id, app)
 

@@ -1,5 +1,6 @@
 """Which series a run has, and which stretch of each makes up a metric's history."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
@@ -76,7 +77,7 @@ def _select(
         latest = [attempt.pk for attempt in attempts[-2:]]
         standing = reader.execute(_standing(names is not None), {**values, "latest": latest}).scalars()
         values["dead"] = list(earlier.difference(standing))
-    return _entries(reader.execute(query(names is not None, "dead" in values), values))
+    return _entries(reader.paced(reader.execute(query(names is not None, "dead" in values), values)))
 
 
 @cache
@@ -117,7 +118,8 @@ def _lowest_ranks(by_name: bool, without_dead: bool) -> "Select[Any]":
 
 
 def of_attempts(reader: Reader, run: Run, attempt_pks: Collection[int]) -> list[KnownSeries]:
-    return _entries(reader.execute(_OF_RUN.where(series.c.attempt_pk.in_(attempt_pks)), {"run_pk": run.pk}))
+    rows = reader.execute(_OF_RUN.where(series.c.attempt_pk.in_(attempt_pks)), {"run_pk": run.pk})
+    return _entries(reader.paced(rows))
 
 
 def added_since(reader: Reader, run: Run, after_pk: int) -> list[KnownSeries]:
@@ -137,7 +139,11 @@ def add(tx: Transaction, run: Run, first_steps: Mapping[SeriesKey, int]) -> list
 
 
 def _entries(rows: Iterable[Any]) -> list[KnownSeries]:
-    return [KnownSeries(pk, SeriesKey(name, attempt, rank), first) for pk, name, attempt, rank, first in rows]
+    # Ranks and readers then share one copy of each name.
+    return [
+        KnownSeries(pk, SeriesKey(sys.intern(name), attempt, rank), first)
+        for pk, name, attempt, rank, first in rows
+    ]
 
 
 def move_first_steps(tx: Transaction, moved: Iterable[KnownSeries]) -> None:

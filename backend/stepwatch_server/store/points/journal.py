@@ -1,5 +1,6 @@
 """Batches as they arrived, until they are sealed into chunks."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -16,8 +17,9 @@ from stepwatch_server.store.points.columns import ALL_STEPS, Points, StepRange, 
 from stepwatch_server.store.prepared import Prepared
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.points import journal
-from stepwatch_server.store.transaction import Reader, Transaction
+from stepwatch_server.store.transaction import Pacing, Reader, Transaction
 
+_WORTH_SHARING_NAMES_BYTES = 1 << 20  # a wide run's names can take more memory than its points
 _MSGPACK_FRAMES = 1
 _DECODER = msgspec.msgpack.Decoder(list[Frame])
 
@@ -99,7 +101,10 @@ def read_ranges(reader: Reader, ranges: Collection[Batches]) -> dict[Batches, li
 def _entry(attempt_pk: int, rank: int, encoding: int, frames: bytes) -> StoredBatch:
     if encoding != _MSGPACK_FRAMES:
         raise DamagedData(f"the journal has encoding {encoding}, which this version does not know")
-    return StoredBatch(attempt_pk, rank, _DECODER.decode(frames))
+    decoded = _DECODER.decode(frames)
+    if len(frames) > _WORTH_SHARING_NAMES_BYTES:
+        decoded = [msgspec.structs.replace(one, names=tuple(map(sys.intern, one.names))) for one in decoded]
+    return StoredBatch(attempt_pk, rank, decoded)
 
 
 def count(reader: Reader, run: Run, through: int, origins: Sequence[Origin]) -> int:
@@ -120,7 +125,7 @@ def _among(run: Run, through: int, origins: Sequence[Origin]) -> ColumnElement[b
 
 
 def by_series(
-    entries: Iterable[StoredBatch], names: Collection[str] | None = None
+    entries: Iterable[StoredBatch], names: Collection[str] | None = None, paced: Pacing = iter
 ) -> dict[SeriesKey, Points]:
     """Turn batches into series. Frames of one shape are joined first, as live batches are tiny."""
     shapes: dict[tuple[tuple[str, ...], int, int], list[tuple[int, Frame]]] = defaultdict(list)
@@ -133,7 +138,7 @@ def by_series(
             rows_before += len(frame)
 
     parts: dict[SeriesKey, list[tuple[Points, list[tuple[int, Frame]]]]] = defaultdict(list)
-    for (columns, attempt_pk, rank), placed in shapes.items():
+    for (columns, attempt_pk, rank), placed in paced(shapes.items()):
         wanted = [(index, name) for index, name in enumerate(columns) if names is None or name in names]
         if not wanted:
             continue
@@ -144,7 +149,7 @@ def by_series(
             parts[SeriesKey(name, attempt_pk, rank)].append((Points(steps, values[:, index], millis), placed))
 
     series = {}
-    for key, pieces in parts.items():
+    for key, pieces in paced(parts.items()):
         points = chain([piece for piece, _ in pieces])
         if len(pieces) > 1:
             points = points[np.argsort(np.concatenate([_arrival(placed) for _, placed in pieces]))]

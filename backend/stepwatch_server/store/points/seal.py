@@ -1,7 +1,6 @@
 """Moving a run's journal into chunks: prepared from a snapshot, then committed in short transactions."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -15,6 +14,9 @@ from stepwatch_server.store.runs import Run
 from stepwatch_server.store.table import summaries
 from stepwatch_server.store.transaction import Reader, Transaction
 
+# Every chart reads the journal whole, so it is kept short.
+DUE_POINTS = 150_000
+DUE_BATCHES = 256
 _ROWS_PER_PART = 1500
 
 
@@ -31,20 +33,26 @@ class Seal:
     rows: list[PackedChunk] = field(default_factory=list)
 
 
-def prepare(reader: Reader, run: Run, pause: Callable[[], None] = lambda: None) -> list[Seal]:
-    """The parts are to be committed in order. `pause` is called often."""
+def is_due(run: Run, times: int = 1) -> bool:
+    """Whether its journal is long enough to be sealed, so many times over."""
+    batches = run.last_batch - run.sealed_batch
+    return batches >= times * DUE_BATCHES or run.journal_points >= times * DUE_POINTS
+
+
+def prepare(reader: Reader, run: Run) -> list[Seal]:
+    """The parts are to be committed in order."""
+    if not run.journal_points:
+        return []
+    carried = summaries.prepare(reader, run)
     batches = defaultdict(list)
     for batch in journal.read(reader, run):
         batches[batch.attempt_pk, batch.rank].append(batch)
-    if not batches:
-        return []
     entries = catalog.of_attempts(reader, run, {attempt_pk for attempt_pk, _ in batches})
     size = chunks.full_size(len(entries))
     partial = defaultdict(list)
     for extent in chunks.extents(reader, run, smaller_than=size, of=[entry.pk for entry in entries]):
         partial[extent.series_pk].append(extent)
 
-    carried = summaries.prepare(reader, run)
     parts = [Seal(run, carried)]
     if carried and len(carried.by_metric) >= _ROWS_PER_PART:
         parts.append(Seal(run))
@@ -56,7 +64,7 @@ def prepare(reader: Reader, run: Run, pause: Callable[[], None] = lambda: None) 
         part = parts[-1]
         part.origins.append(origin)
         part.batches += len(batches[origin])
-        fresh = journal.by_series(batches.pop(origin))
+        fresh = journal.by_series(batches.pop(origin), paced=reader.paced)
         series = [entry for entry in own if entry.key in fresh]
         absorbed = {e.pk: _to_absorb(partial[e.pk], len(fresh[e.key]), size, run.has_ended) for e in series}
         old = chunks.load(reader, [pk for pks in absorbed.values() for pk in pks])
@@ -64,9 +72,7 @@ def prepare(reader: Reader, run: Run, pause: Callable[[], None] = lambda: None) 
         for entry in series:
             part.points += len(fresh[entry.key])
             points = merge([*(old[pk] for pk in absorbed[entry.pk]), fresh[entry.key]])
-            for row in chunks.pack(run, entry.pk, points, size):
-                part.rows.append(row)
-                pause()
+            part.rows += reader.paced(chunks.pack(run, entry.pk, points, size))
     return parts
 
 

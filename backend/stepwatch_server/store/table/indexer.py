@@ -15,13 +15,14 @@ from stepwatch_server.errors import Busy, Unavailable
 from stepwatch_server.periodic import Periodic
 from stepwatch_server.store import runs
 from stepwatch_server.store.database import Database
+from stepwatch_server.store.points import seal
 from stepwatch_server.store.points.codec import DamagedData
 from stepwatch_server.store.runs import Run
 from stepwatch_server.store.schema.runs import runs as run_table
 from stepwatch_server.store.table import advancing, descriptions, listing, summaries
 from stepwatch_server.store.table.fields import Field
 from stepwatch_server.store.table.listing import Listing
-from stepwatch_server.store.table.names import among, keys_of, register_ahead
+from stepwatch_server.store.table.names import among, keys_of
 from stepwatch_server.store.table.summaries import Summary
 from stepwatch_server.store.transaction import Reader, Transaction
 
@@ -50,7 +51,7 @@ class Indexer(Periodic):
     def sweep(self) -> None:
         summarise = partial(self._summarise, most_recounted=math.inf)
         self._work_off(descriptions.missing, _describe, gives_way=True)
-        self._work_off(summaries.to_recount, summarise, gives_way=True)
+        self._work_off(_left_by_sealing, summarise, gives_way=True)
 
     @contextmanager
     def read(
@@ -134,8 +135,8 @@ class Indexer(Periodic):
     ) -> _Write | None:
         if not (update := summaries.prepare(reader, run, most_recounted)):
             return None
-        register_ahead(self._db, update.by_metric)
-        return lambda tx, _: summaries.save(tx, update)
+        keyed = summaries.with_keys(self._db, update)
+        return lambda tx, _: summaries.save(tx, keyed)
 
     def _work_off(
         self, find: Callable[[Reader], Sequence[Run]], step: _Step, gives_way: bool = False
@@ -150,7 +151,7 @@ class Indexer(Periodic):
                 return
             written = []
             for run in due[start : start + _RUNS_AT_ONCE]:
-                with self._contained(run), self._db.read() as reader:
+                with self._contained(run), self._db.read(gives_way=gives_way) as reader:
                     if (seen := runs.find(reader, run.id)) and (write := step(reader, seen)):
                         written.append((run, self._db.submit(partial(_locked, seen, write), run_id=run.id)))
             for run, future in written:
@@ -169,6 +170,11 @@ class Indexer(Periodic):
         except Exception:
             log.exception("run %s could not be indexed; its points are kept", run.id)
             self._failed_at[run.pk] = time.monotonic()
+
+
+def _left_by_sealing(reader: Reader) -> list[Run]:
+    """A seal counts the journal that it takes."""
+    return [run for run in summaries.to_recount(reader) if not seal.is_due(run)]
 
 
 def _describe(_: Reader, __: Run) -> _Write:

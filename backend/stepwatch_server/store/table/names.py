@@ -1,6 +1,7 @@
 """The keys under which metric names and config keys are indexed."""
 
 import re
+import sys
 from collections.abc import Collection
 from functools import partial
 from typing import NamedTuple
@@ -32,8 +33,8 @@ def keys_of(reader: Reader, wanted: Collection[str]) -> dict[str, int]:
     """Names that no run has had are left out."""
     listed = list(wanted)
     return {
-        name: pk
-        for start in range(0, len(listed), _NAMES_PER_QUERY)
+        sys.intern(name): pk
+        for start in reader.paced(range(0, len(listed), _NAMES_PER_QUERY))
         for name, pk in reader.execute(_NAMED, {"names": listed[start : start + _NAMES_PER_QUERY]})
     }
 
@@ -47,13 +48,16 @@ def register(tx: Transaction, wanted: Collection[str]) -> dict[str, int]:
     return keys
 
 
-def register_ahead(db: Database, wanted: Collection[str]) -> None:
+def register_ahead(db: Database, wanted: Collection[str]) -> dict[str, int] | None:
     """Spare a later transaction a very wide run's names, by adding them in short ones of their own."""
-    if len(wanted) > _NAMES_PER_QUERY:
-        with db.read() as reader:
-            new = list(set(wanted).difference(keys_of(reader, wanted)))
-        for start in range(0, len(new), _NAMES_PER_QUERY):
-            db.write(partial(register, wanted=new[start : start + _NAMES_PER_QUERY]))
+    if len(wanted) <= _NAMES_PER_QUERY:
+        return None
+    with db.read(gives_way=True) as reader:
+        keys = keys_of(reader, wanted)
+    new = [name for name in wanted if name not in keys]
+    for start in range(0, len(new), _NAMES_PER_QUERY):
+        keys |= db.write(partial(register, wanted=new[start : start + _NAMES_PER_QUERY]))
+    return keys
 
 
 def matching(reader: Reader, word: str) -> Matches:

@@ -6,6 +6,7 @@ when somebody reads them. Only a metric whose history has changed under it is co
 
 import json
 import math
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -16,6 +17,7 @@ import numpy as np
 from sqlalchemy import ColumnElement, bindparam, delete, or_, select
 
 from stepwatch_server.store import runs, series
+from stepwatch_server.store.database import Database
 from stepwatch_server.store.points import catalog, chunks, journal
 from stepwatch_server.store.points.catalog import Segment
 from stepwatch_server.store.points.codec import DamagedData
@@ -65,6 +67,7 @@ class Update(NamedTuple):
 
     run: Run
     by_metric: dict[str, Summary]
+    name_pks: dict[str, int] | None = None  # see `with_keys`
 
 
 FIELDS = [summaries.c[name] for name in ("number", "text", *Summary._fields[1:])]
@@ -104,8 +107,8 @@ def stored(
     if name_pks is not None:
         query = query.where(among(summaries.c.name_pk, name_pks))
     found: dict[int, dict[str, Summary]] = {pk: {} for pk in run_pks}
-    for run_pk, name, *row in reader.execute(query):
-        found[run_pk][name] = from_row(*row)
+    for run_pk, name, *row in reader.paced(reader.execute(query)):
+        found[run_pk][sys.intern(name)] = from_row(*row)
     return found
 
 
@@ -131,9 +134,10 @@ def prepare(
     if (batch, generation) == (run.last_batch, run.generation):
         return None
     attempts = runs.attempts_of(reader, run)
+    by_name = catalog.by_name(catalog.leading(reader, run, metrics, attempts))
     shown = {
         name: series.segments_of(entries, attempts, series.WHOLE_RUN)
-        for name, entries in catalog.by_name(catalog.leading(reader, run, metrics, attempts)).items()
+        for name, entries in reader.paced(by_name.items())
     }
     before = stored(reader, [run.pk], metrics)[run.pk] if batch >= run.sealed_batch else {}
     found = {name: Summary(basis=_basis(segments)) for name, segments in shown.items()}
@@ -149,14 +153,19 @@ def prepare(
     fresh: dict[catalog.SeriesKey, Points] = {}
     ranks = {entry.key.rank for segments in shown.values() for entry, _ in segments}
     for after, own in counted_to.items():
-        fresh |= journal.by_series(journal.read(reader, run, after=after, ranks=ranks), own)
+        fresh |= journal.by_series(journal.read(reader, run, after=after, ranks=ranks), own, reader.paced)
     found |= {name: old._replace(batch=None) for name, old in carried.items()}
-    for name, segments in shown.items():
+    for name, segments in reader.paced(shown.items()):
         for entry, span in segments:
             for points in _decoded(reader, sealed.get(entry.pk, [])):
                 found[name] = found[name].including(points.within(span))
             found[name] = found[name].including(fresh.get(entry.key, NO_POINTS).within(span))
     return Update(run, {name: summary for name, summary in found.items() if summary.size})
+
+
+def with_keys(db: Database, update: Update) -> Update:
+    """Do the part of saving a very wide run that needs no lock on it."""
+    return update._replace(name_pks=names.register_ahead(db, update.by_metric))
 
 
 def save(tx: Transaction, update: Update) -> None:
@@ -166,7 +175,7 @@ def save(tx: Transaction, update: Update) -> None:
     mark = tx.execute(_MARK, key).first()
     if mark and tuple(mark) >= (run.last_batch, run.generation):
         return
-    name_pks = names.register(tx, update.by_metric)
+    name_pks = update.name_pks or names.register(tx, update.by_metric)
     tx.execute(_CLEAR, key)
     rows = [{**key, "name_pk": name_pks[name], **to_row(one)} for name, one in update.by_metric.items()]
     _INSERT.run_for_each(tx.connection, rows)
