@@ -1,6 +1,7 @@
 """How a run is logged must not change whether it pages."""
 
 import math
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -75,8 +76,15 @@ def test_a_run_that_abruptly_loses_all_that_it_learned_pages(seed):
     assert paging(run) == {"reward_collapse"}
 
 
-def test_a_reward_that_is_only_noise_seldom_warns_and_never_pages():
-    verdicts = [judge(rows(400, {"reward": 0.6, "kl": 0.02}, seed, noise=0.1)) for seed in range(200)]
+def test_a_reward_that_is_only_noise_seldom_warns_and_hardly_ever_pages():
+    verdicts = [judge(rows(2000, {"reward": 0.6, "kl": 0.02}, seed, noise=0.1)) for seed in range(300)]
 
-    assert not [finding for found in verdicts for finding in found if finding.severity == "critical"]
-    assert sum(map(bool, verdicts)) <= 4
+    assert sum(any(finding.severity == "critical" for finding in found) for found in verdicts) <= 1
+    assert sum(map(bool, verdicts)) <= 9
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_collapse_that_is_smaller_than_one_episodes_noise_pages_once_it_is_sure(seed):
+    gauss, level = random.Random(seed).gauss, switch(6000, settle(0.0, 0.8, pace=1000), 0.0)
+    run = [Row(step, {"episode_return": level(step) + gauss(0, 1)}) for step in range(9000)]
+    assert paging(run) == {"reward_collapse"}

@@ -17,6 +17,8 @@ from stepwatch_server.detect.tracks.view import RunView
 Excuse = Callable[[Track, RunView], bool]
 
 TREND = 3  # samples: a spike that heals is on its way down by its third
+# Chance has the whole run in which to make a move that is smaller than one sample's noise look strong.
+_IF_FAINT = 2.5  # times the strength
 
 
 class Level(NamedTuple):
@@ -34,7 +36,7 @@ class Level(NamedTuple):
 
     def is_reached_by(self, reading: Reading) -> bool:
         return (
-            reading.strength >= self.strength
+            reading.strength >= self.strength * (_IF_FAINT if reading.contrast < 1 else 1)
             and reading.settled >= self.settled
             and reading.earned >= self.earned
         )

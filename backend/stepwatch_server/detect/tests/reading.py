@@ -1,5 +1,6 @@
 """What every test answers."""
 
+from math import inf
 from typing import NamedTuple, Protocol
 
 from stepwatch_server.detect.tracks.track import Track
@@ -18,6 +19,7 @@ class Reading(NamedTuple):
     recovery: float  # the value past which it is over
     settled: int = 0  # the samples for which the baseline had held
     earned: float = 0.0  # how far the baseline was from the start, in deviations
+    contrast: float = inf  # the size in deviations of single samples, which no duration adds to
 
 
 class Test(Protocol):

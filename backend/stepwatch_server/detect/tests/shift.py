@@ -76,6 +76,7 @@ class Shift(NamedTuple):
         way_down = list(takewhile((best + fall.depth * 3 / 4).__gt__, past[1 + len(before) :]))
         noise = max(scatter, _drift(before, after, fall.samples / blocks.size, len(way_down) + 1))
         halfway = best + fall.depth / 2
+        jitter = sqrt(_mean_square(_moves(self._badness(track.values[-RECENT:]))) / 2)
         return Reading(
             value=self._natural(best + fall.depth),
             baseline=self._natural(best),
@@ -86,6 +87,7 @@ class Shift(NamedTuple):
             recovery=self._natural(halfway),
             settled=blocks.size * sum(level < halfway for level in before),
             earned=(max(start, past[0]) - best) / noise if noise else inf,
+            contrast=fall.depth / jitter if jitter else inf,
         )
 
     def _may_reach(self, track: Track, size: float) -> bool:
