@@ -35,6 +35,7 @@ _MOST_INTERLUDES = 32
 # Other threads' slow work takes the GIL for a slice, and then rests until the writer is idle, or this long.
 _SLICE_SECONDS = 0.005
 _LONGEST_REST_SECONDS = 0.04
+_BREATH_SECONDS = 0.00005
 _TRIES = 3
 _DEADLOCK = "40P01"
 _DISK_FULL = "53100"
@@ -140,6 +141,8 @@ class Writer:
         def give_way() -> None:
             nonlocal rest_at
             if time.monotonic() >= rest_at:
+                # NumPy's brief releases of the GIL keep others from being handed it, yet are too short to use.
+                time.sleep(_BREATH_SECONDS)
                 self._idle.wait(_LONGEST_REST_SECONDS)
                 rest_at = time.monotonic() + _SLICE_SECONDS
 
