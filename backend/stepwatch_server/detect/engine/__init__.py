@@ -32,7 +32,7 @@ from stepwatch_server.detect.tracks.view import RunView
 __all__ = ["Engine", "RunContext", "Watcher"]
 
 # Raise this with any change to the state's shape or to how roles, tracks and built-in rules behave.
-STATE_VERSION = 8
+STATE_VERSION = 9
 
 # No rule reads these, so they need no track.
 _CHART_ONLY_ROLES = frozenset(
