@@ -4,7 +4,7 @@ import math
 import time
 
 _BATCHES_PER_SECOND = 320  # the load that the advice aims for, in a small fleet
-_RUNS_AT_ONE_SECOND = 640  # in a larger one the interval grows more slowly, since pages wait for it
+_RUNS_AT_ONE_SECOND = 510  # in a larger one the interval grows more slowly, since pages wait for it
 _QUICKEST = 0.05
 # Each request costs a trainer some of its GIL, so the quickest pace is kept for runs that someone is reading.
 _UNREAD = 0.5
