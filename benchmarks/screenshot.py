@@ -29,7 +29,7 @@ def main() -> None:
     ]
     with (
         tempfile.TemporaryDirectory() as folder,
-        open_page(height=978, scale=1.5) as page,
+        open_page(height=1215, scale=1.5) as page,
         serving(command, port, Path(folder), STEPWATCH_DIR=folder) as served,
     ):
 

@@ -136,11 +136,11 @@ function health(run) {
       "div",
       { class: "alert-line" },
       healthBadge(run),
-      h("a", { class: "strong clipped", href: onsetLink(id, alert), title: alert.title }, alert.title),
+      h("a", { class: "strong two-lines", href: onsetLink(id, alert), title: alert.title }, alert.title),
     ),
     h(
       "div",
-      { class: "detail alert-message", title: alert.message },
+      { class: "detail two-lines", title: alert.message },
       `Since step ${formatCount(alert.onset_step)}. ${alert.message}`,
     ),
   ];
