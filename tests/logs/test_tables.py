@@ -186,3 +186,8 @@ def test_tensorboards_download_is_named_by_its_tag(read):
 )
 def test_times(read, stamp):
     assert read(f"timestamp,step,loss\n{stamp},1,2\n").items == [(1, {"loss": 2}, 1.7e9)]
+
+
+def test_a_column_with_no_values_is_not_read_as_decimal_commas(read):
+    with pytest.raises(LogError, match="no metrics"):
+        read("step,loss\n" + "".join(f"{step},\n" for step in range(1, 46)))

@@ -77,6 +77,8 @@ def _fit(numbered: list[_Line], separator: str, step_key: str | None) -> tuple[f
     comments = [(n, split_row(line.lstrip("# "), separator)) for n, line in numbered if line.startswith("#")]
     titles[:0] = [(number, cells) for number, cells in comments if number < first and len(cells) == width > 1]
     header_line, header = _header_among(titles, width, step_key) or (first - 1, None)
+    if header and len(header) == 1 and "," in header[0] and _has_step(header[0].split(","), step_key):
+        return 0, None  # its rows, such as `1,` and `2,5`, only look like decimal commas
     body = [cells for number, cells in rows if number > header_line]
     regular = [cells for cells in body if _fits(cells, header, width, separator)]
     filled = [cell for cells in regular for cell in cells if cell]
