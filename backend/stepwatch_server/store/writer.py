@@ -141,7 +141,7 @@ class Writer:
         def give_way() -> None:
             nonlocal rest_at
             if time.monotonic() >= rest_at:
-                # NumPy's brief releases of the GIL keep others from being handed it, yet are too short to use.
+                # NumPy's releases of the GIL are too brief for others to use, and stop their demands for it.
                 time.sleep(_BREATH_SECONDS)
                 self._idle.wait(_LONGEST_REST_SECONDS)
                 rest_at = time.monotonic() + _SLICE_SECONDS
