@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,9 @@ os.environ.update(
     MLFLOW_MODEL_CATALOG_URI="",
     WANDB_ERROR_REPORTING="false",
 )
+
+# A suite started in the background ignores Ctrl-C, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

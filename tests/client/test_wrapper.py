@@ -120,9 +120,7 @@ def test_each_signal_arrives_once_whether_it_was_sent_to_the_wrapper_or_to_all(l
 
 
 def test_ctrl_c_is_quiet_and_kills_the_wrapper_as_a_shell_expects(live, wrap):
-    wrapper = wrap(
-        "echo ready; exec sleep 600", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+    wrapper = wrap("echo ready; exec sleep 600")
     wrapper.stdout.readline()
     os.killpg(wrapper.pid, signal.SIGINT)
     wait_for_script(wrapper, expect=-signal.SIGINT)

@@ -15,9 +15,8 @@ from tests.support.wandb import output_of, samples, standing
 
 # It logs the steps that it is given on its input, and finishes when that ends.
 TRAINER = """
-import signal, sys, wandb
+import sys, wandb
 
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits its ignoring
 quick = wandb.Settings(
     x_file_stream_transmit_interval=0.2, x_stats_sampling_interval=0.5, x_file_stream_retry_wait_max_seconds=2
 )
