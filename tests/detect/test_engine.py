@@ -133,6 +133,12 @@ def test_a_rule_that_leaves_its_scope_resolves():
     assert found.resolved_step == 5
 
 
+def test_a_change_that_time_alone_will_not_make_fire_is_not_pending():
+    run = [Row(step, {"loss": 1 + 0.01 * (step % 3) + 8 * (step > 60)}) for step in range(90)]
+    assert states(fed(run))["divergence"] == "firing"
+    assert states(fed(run, tags=["profile=on_policy"]))["divergence"] == "watching"
+
+
 def test_watchers_say_what_each_rule_is_doing():
     rules = BUILTIN.with_rules({"truncation": {"enabled": False}})
     curves = {"loss": switch(99, LOSS, 50.0), "clamp/fraction": 0.5, "grad_norm": 1.0}

@@ -42,7 +42,8 @@ class Verdict(NamedTuple):
 
 
 # "pending": it has not lasted yet. "waiting": look again after the next row of any metric.
-Judgement = Verdict | Literal["pending", "waiting"] | None
+# "notable": lasting will not make it fire, but it stands out of the noise, so keep looking.
+Judgement = Verdict | Literal["pending", "waiting", "notable"] | None
 
 
 class Condition(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="type"):

@@ -32,7 +32,7 @@ from stepwatch_server.detect.tracks.view import RunView
 __all__ = ["Engine", "RunContext", "Watcher"]
 
 # Raise this with any change to the state's shape or to how roles, tracks and built-in rules behave.
-STATE_VERSION = 9
+STATE_VERSION = 10
 
 # No rule reads these, so they need no track.
 _CHART_ONLY_ROLES = frozenset(
@@ -345,7 +345,8 @@ class Engine:
             self._waiting = []
         for track in sorted(due, key=_BY_SERIES):
             for monitor in self._by_track.get(id(track), ()):
-                if track.stands_out or monitor.state.pending or monitor.state.episode is not None:
+                state = monitor.state
+                if track.stands_out or state.pending or state.notable or state.episode is not None:
                     self._look(monitor)
 
     def _look(self, monitor: BuiltinMonitor) -> None:

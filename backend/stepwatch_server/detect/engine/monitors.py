@@ -26,6 +26,7 @@ class MonitorState(msgspec.Struct):
     rank: int | None = None
     pending: bool = False
     waiting: bool = False
+    notable: bool = False
     is_edited: bool = False  # the rule has changed since it last judged
     episode: int | None = None  # the open one's place among the run's
     opened: int = 0  # the sample at which it opened
@@ -139,10 +140,11 @@ class BuiltinMonitor(Monitor):
         state, track = self.state, self.track
         judgement = self.detector.judge(track, self._run)
         if judgement is None and state.episode is None and not state.is_edited:  # nearly always
-            state.waiting = state.pending = False
+            state.waiting = state.pending = state.notable = False
             return
         verdict = judgement if isinstance(judgement, Verdict) else None
-        state.waiting, state.pending = judgement == "waiting", isinstance(judgement, str)
+        state.waiting, state.notable = judgement == "waiting", judgement == "notable"
+        state.pending = state.waiting or judgement == "pending"
         if state.is_edited:
             self._drop_if_outdated(verdict, track.step)
         if verdict:

@@ -70,8 +70,7 @@ class Row(NamedTuple):
         if any(excuse(track, run) for excuse in self.unless):
             return None
         readings: dict[float, Reading | None] = {self.least[0]: at_least}
-        # A reading that stands out of the noise keeps the series looked at, whatever it lacks.
-        judgement: Judgement = "pending" if 0 < self.least[1] <= at_least.strength else None
+        judgement: Judgement = "notable" if 0 < self.least[1] <= at_least.strength else None
         for index, level in enumerate((*self.page, *self.warn)):
             if level.size not in readings:
                 readings[level.size] = self.test.read(track, run, level.size)
@@ -118,7 +117,7 @@ class RowRule(Detector, frozen=True, kw_only=True):
             found = row.judge(track, run, reading)
             if isinstance(found, Verdict) and found.severity == "critical":
                 return found
-            if found and not isinstance(judgement, Verdict):
+            if found and not isinstance(judgement, Verdict) and (found != "notable" or not judgement):
                 judgement = found
         return judgement
 
