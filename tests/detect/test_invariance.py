@@ -76,7 +76,14 @@ def test_a_run_that_abruptly_loses_all_that_it_learned_pages(seed):
     assert paging(run) == {"reward_collapse"}
 
 
-def test_a_reward_that_is_only_noise_seldom_warns_and_hardly_ever_pages():
+def test_a_reward_that_is_only_noise_seldom_warns_and_never_pages():
+    verdicts = [judge(rows(400, {"reward": 0.6, "kl": 0.02}, seed, noise=0.1)) for seed in range(200)]
+
+    assert not [finding for found in verdicts for finding in found if finding.severity == "critical"]
+    assert sum(map(bool, verdicts)) <= 4
+
+
+def test_a_long_run_whose_reward_is_only_noise_seldom_warns_and_hardly_ever_pages():
     verdicts = [judge(rows(2000, {"reward": 0.6, "kl": 0.02}, seed, noise=0.1)) for seed in range(300)]
 
     assert sum(any(finding.severity == "critical" for finding in found) for found in verdicts) <= 1
