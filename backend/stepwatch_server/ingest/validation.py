@@ -2,17 +2,16 @@
 
 import json
 import math
-import sys
 from typing import Annotated, Any, NoReturn
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from stepwatch import limits
 from stepwatch.wire import Batch, Frame, Row, frames_of
 from stepwatch_server.errors import InvalidInput, TooLarge
 from stepwatch_server.store.points.columns import MAX_STEP, MIN_STEP
+from stepwatch_server.store.points.journal import sharing_names
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _ROW_FIELDS = {"step", "metrics", "time"}
@@ -105,7 +104,7 @@ def checked(batch: Batch) -> Batch:
     for index, frame in enumerate(batch.frames):
         _check_frame(f"frames[{index}]", frame)
     # The run's catalogue and its rules keep these, and need only one copy.
-    batch.frames = [replace(frame, names=tuple(map(sys.intern, frame.names))) for frame in batch.frames]
+    batch.frames = sharing_names(batch.frames)
     if any(frame.positions for frame in batch.frames):
         _check_positions(batch.frames)
     return batch

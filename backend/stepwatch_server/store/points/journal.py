@@ -98,12 +98,17 @@ def read_ranges(reader: Reader, ranges: Collection[Batches]) -> dict[Batches, li
     }
 
 
+def sharing_names(frames: Iterable[Frame]) -> list[Frame]:
+    """The same frames, with one copy of each name in memory."""
+    return [msgspec.structs.replace(one, names=tuple(map(sys.intern, one.names))) for one in frames]
+
+
 def _entry(attempt_pk: int, rank: int, encoding: int, frames: bytes) -> StoredBatch:
     if encoding != _MSGPACK_FRAMES:
         raise DamagedData(f"the journal has encoding {encoding}, which this version does not know")
     decoded = _DECODER.decode(frames)
     if len(frames) > _WORTH_SHARING_NAMES_BYTES:
-        decoded = [msgspec.structs.replace(one, names=tuple(map(sys.intern, one.names))) for one in decoded]
+        decoded = sharing_names(decoded)
     return StoredBatch(attempt_pk, rank, decoded)
 
 
